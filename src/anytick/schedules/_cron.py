@@ -1,0 +1,228 @@
+"""Cron expressions and the schedule made of one."""
+
+from bisect import bisect_left
+from calendar import monthrange
+from datetime import UTC, date, datetime, tzinfo
+from functools import cache, lru_cache
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from anytick.schedules._civil import CivilBase, Exclude, Immutable, Nonexistent
+from anytick.schedules._cron_fields import Pattern, parse
+from anytick.schedules._zones import (
+    DAY,
+    FIRST,
+    LAST,
+    as_zone,
+    date_of,
+    enclosing_seconds,
+    local_time,
+    midnight,
+    next_tick,
+    zone_identity,
+)
+
+if TYPE_CHECKING:
+    from croniter import croniter
+
+_ANY = ("*",)
+_croniter_in_use = Lock()
+
+
+@cache
+def _croniter() -> "croniter[float]":
+    """Return the one iterator that every search borrows, since building one costs as much."""
+    from croniter import croniter  # slow to import, and many programs have no cron job
+
+    # The longest wait, for a 29 February on a given weekday, is 40 years.
+    return croniter("* * * * * *", 0, day_or=False, max_years_between_matches=50)
+
+
+class _Ticks:
+    """The ticks of a pattern in a zone. Jobs share one, and with it the latest answers."""
+
+    __slots__ = ("_earlier", "_fields", "_latest", "_shift", "pattern", "zone")
+
+    def __init__(self, expression: str, zone: tzinfo, shift: bool) -> None:
+        self.pattern = seconds, minutes, hours, days, _ = parse(expression)
+        self.zone, self._shift = zone, shift
+        # croniter is given the day fields only where it would read them as we do.
+        plain = days.plain
+        self._fields: list[Any] = [
+            minutes,
+            hours,
+            days.days if plain and len(days.days) < 31 else _ANY,
+            days.months,
+            days.weekdays if plain and len(days.weekdays) < 7 else _ANY,
+            seconds,
+        ]
+        # Two answers are kept, as a job may look one tick beyond the one that it waits for.
+        self._latest = self._earlier = (0, 0)
+
+    def after(self, instant: int) -> int | None:
+        asked, tick = self._latest
+        if asked <= instant < tick:
+            return tick
+        asked, tick = self._earlier
+        if asked <= instant < tick:
+            return tick
+        found = next_tick(
+            self._wall_after, self.zone, instant, fixed=self.pattern.fixed, shift=self._shift
+        )
+        if found is not None:
+            self._earlier, self._latest = self._latest, (instant, found)
+        return found
+
+    def _wall_after(self, wall: int) -> int | None:
+        days, search = self.pattern.days, _croniter()
+        while wall < LAST:
+            with _croniter_in_use:
+                search.expanded = self._fields
+                try:
+                    wall = int(search.get_next(float, wall))
+                except ValueError:  # past the year 9999
+                    return None
+            if days.plain:
+                return wall
+            day = date_of(wall)
+            beyond = monthrange(day.year, day.month)[1] + 1
+            match = next((n for n in days.in_month(day.year, day.month) if n >= day.day), beyond)
+            if match == day.day:
+                return wall
+            wall = midnight(day) + (match - day.day) * DAY - 1
+        return None
+
+
+_shared_ticks = lru_cache(maxsize=4096)(_Ticks)
+
+
+def _ticks_of(expression: str, zone: tzinfo, shift: bool) -> _Ticks:
+    if not isinstance(expression, str):
+        raise TypeError(f"a cron expression must be text such as '0 2 * * *', got {expression!r}")
+    if type(zone).__hash__ is None:
+        return _Ticks(expression, zone, shift)
+    return _shared_ticks(expression, zone, shift)
+
+
+class CronExpression(Immutable):
+    """A cron expression in a zone: five fields as in crontab, or six as in Spring.
+
+    Bounds are exclusive and default to now; a naive one is read in the zone. Results are aware,
+    in the zone. Two spellings of the same times, such as `MON` and `1`, compare equal.
+    """
+
+    expression: str
+    zone: tzinfo
+    _ticks: _Ticks
+
+    def __init__(self, expression: str, zone: str | tzinfo | None = None) -> None:
+        zone = as_zone(zone)
+        self.__dict__.update(
+            expression=expression, zone=zone, _ticks=_ticks_of(expression, zone, True)
+        )
+
+    def next_fire_time(self, after: datetime | None = None) -> datetime:
+        """Return the first fire time after `after`."""
+        return self.next_n_fire_times(1, after)[0]
+
+    def next_n_fire_times(self, n: int, after: datetime | None = None) -> list[datetime]:
+        """Return the first `n` fire times after `after`."""
+        if isinstance(n, bool) or not isinstance(n, int):
+            raise TypeError(f"n must be a whole number of fire times, got {n!r}")
+        if n < 0:
+            raise ValueError(
+                f"n must not be negative, got {n}; to look back, use previous_fire_time"
+            )
+        tick, times = self._read(after, "after")[0], []
+        for _ in range(n):
+            tick = self._after(tick)
+            times.append(local_time(tick, self.zone))
+        return times
+
+    def previous_fire_time(self, before: datetime | None = None) -> datetime:
+        """Return the last fire time before `before`."""
+        limit = self._read(before, "before")[1]
+
+        def none_left(instant: int) -> bool:
+            tick = self._ticks.after(instant)
+            return tick is None or tick >= limit
+
+        # Bisecting the forward search leaves the clock-change rules in one place.
+        low = limit - 1
+        while none_left(low):
+            if low <= FIRST:
+                raise ValueError(f"{self!r} has no fire time before {before}")
+            low = max(FIRST, 2 * low - limit)
+        return local_time(low + bisect_left(range(low, limit), True, key=none_left), self.zone)
+
+    def seconds_until_next(self, after: datetime | None = None) -> float:
+        """Return the real seconds from `after` to the next fire time, across any clock change."""
+        after = datetime.now(UTC) if after is None else after
+        instant = self._read(after, "after")[0]
+        return self._after(instant) - instant - after.microsecond / 1e6
+
+    def _read(self, moment: datetime | None, what: str) -> tuple[int, int]:
+        return enclosing_seconds(datetime.now(UTC) if moment is None else moment, self.zone, what)
+
+    def _after(self, instant: int) -> int:
+        tick = self._ticks.after(max(instant, FIRST))
+        if tick is None:
+            raise ValueError(f"{self!r} has no further fire time before the year 10000")
+        return tick
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, CronExpression):
+            return NotImplemented
+        same_zone = zone_identity(self.zone) == zone_identity(other.zone)
+        return same_zone and self._ticks.pattern == other._ticks.pattern
+
+    def __hash__(self) -> int:
+        return hash(self._ticks.pattern)
+
+    def __repr__(self) -> str:
+        return f"CronExpression({self.expression!r}, zone={zone_identity(self.zone)!r})"
+
+    def __str__(self) -> str:
+        return self.expression
+
+
+class CronSchedule(CivilBase):
+    """Fire when a cron expression says so.
+
+    A `CronExpression` brings its own zone, unless `zone` is given. `start` and `end` are
+    inclusive, `exclude` leaves out local dates, and `nonexistent="skip"` drops a fixed time that
+    a clock change skips, where the default runs it as the gap ends.
+    """
+
+    expression: str
+    _ticks: _Ticks
+
+    def __init__(
+        self,
+        expression: str | CronExpression,
+        zone: str | tzinfo | None = None,
+        *,
+        start: date | None = None,
+        end: date | None = None,
+        exclude: Exclude | None = None,
+        nonexistent: Nonexistent = "shift",
+    ) -> None:
+        if isinstance(expression, CronExpression):
+            expression, zone = expression.expression, expression.zone if zone is None else zone
+        zone = as_zone(zone)
+        super().__init__(zone, start, end, exclude, nonexistent)
+        state = self.__dict__
+        state["expression"] = expression
+        state["_ticks"] = _ticks_of(expression, zone, nonexistent == "shift")
+
+    def _tick_after(self, after: int) -> int | None:
+        return self._ticks.after(after)
+
+    def _arguments(self) -> tuple[object, ...]:
+        return (self.expression,)
+
+    def _meaning(self) -> Pattern:
+        return self._ticks.pattern
+
+    def _summary(self) -> str:
+        return f"cron {' '.join(self.expression.split())!r}"

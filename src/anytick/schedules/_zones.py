@@ -1,0 +1,193 @@
+"""Time zones, and what becomes of a wall time that a clock change skips or repeats.
+
+Times here are whole seconds since 1970: an *instant* counts them in UTC, a *wall* time on the
+zone's clock. Unlike datetimes, they compare correctly in a repeated hour. A zone is only ever
+asked to convert from UTC, the one question that every kind of `tzinfo` answers alike.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import lru_cache
+from typing import TypeAlias
+from zoneinfo import ZoneInfo, available_timezones
+
+from anytick._values import utc
+
+DAY = 86_400
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_ORDINAL = EPOCH.toordinal()
+
+# The times that a datetime can hold in every zone.
+FIRST = (date.min.toordinal() + 2 - _EPOCH_ORDINAL) * DAY
+LAST = (date.max.toordinal() - 2 - _EPOCH_ORDINAL) * DAY
+
+# Clocks have moved by a whole day at most, and never twice in so short a time.
+_NEAR = DAY + 3600
+_MAX_GAPS = 100
+
+WallSearch: TypeAlias = Callable[[int], int | None]
+"""Gives the first matching wall time after another, or `None` if there is no more."""
+
+
+def as_zone(zone: str | tzinfo | None) -> tzinfo:
+    """Return the zone for an IANA name, in any case, or for a `tzinfo`. `None` is UTC."""
+    if isinstance(zone, str):
+        return _named_zone(zone)
+    if zone is None:
+        return UTC
+    if isinstance(zone, tzinfo):
+        return zone
+    raise TypeError(f"zone must be an IANA name such as 'Europe/Berlin' or a tzinfo, got {zone!r}")
+
+
+@lru_cache(maxsize=1024)
+def _named_zone(name: str) -> tzinfo:
+    wanted = "_".join(name.split())
+    if wanted.upper() == "UTC":
+        return UTC
+    try:
+        return ZoneInfo(wanted)
+    except (KeyError, ValueError, OSError):
+        known = {key.lower(): key for key in available_timezones()}
+    if wanted.lower() in known:
+        return ZoneInfo(known[wanted.lower()])
+
+    from difflib import get_close_matches
+
+    known |= {key.rpartition("/")[2]: known[key] for key in sorted(known, reverse=True)}
+    if any(sign + digit in wanted for sign in "+-" for digit in "0123456789"):
+        hint = "for a fixed offset, pass datetime.timezone(timedelta(hours=...))"
+    elif close := get_close_matches(wanted.lower(), known, n=1, cutoff=0.8):
+        hint = f"did you mean {known[close[0]]!r}?"
+    else:
+        hint = "write, say, 'Europe/Berlin' or 'America/New_York'"
+    raise ValueError(f"unknown time zone {name!r}: it must be an IANA name; {hint}")
+
+
+def zone_identity(zone: tzinfo) -> object:
+    """Return something that is equal for two objects that stand for the same zone."""
+    return "UTC" if zone == UTC else getattr(zone, "key", None) or zone
+
+
+def second_of(moment: datetime, what: str = "instant") -> int:
+    """Return the instant of an aware time, rounded down."""
+    try:
+        elapsed = moment - EPOCH
+    except TypeError:
+        elapsed = utc(moment, what) - EPOCH
+    return elapsed.days * DAY + elapsed.seconds
+
+
+def midnight(day: date) -> int:
+    """Return the wall time at which a day begins."""
+    return (day.toordinal() - _EPOCH_ORDINAL) * DAY
+
+
+def date_of(wall: int) -> date:
+    return date.fromordinal(wall // DAY + _EPOCH_ORDINAL)
+
+
+def wall_of(moment: datetime) -> int:
+    """Return what a time's own clock shows, rounded down."""
+    return midnight(moment) + moment.hour * 3600 + moment.minute * 60 + moment.second
+
+
+def local_time(instant: int, zone: tzinfo) -> datetime:
+    if instant < 0:  # fromtimestamp refuses these on Windows
+        return (EPOCH + timedelta(seconds=instant)).astimezone(zone)
+    return datetime.fromtimestamp(instant, zone)
+
+
+def offset_at(instant: int, zone: tzinfo) -> int:
+    """Return how many seconds the zone's clock is ahead of UTC."""
+    if not FIRST <= instant <= LAST:
+        instant = FIRST if instant < FIRST else LAST
+    local = local_time(instant, zone)
+    if type(zone) is ZoneInfo:
+        return int(zone.utcoffset(local).total_seconds())  # type: ignore[union-attr]
+    # Other zones may ignore `fold` in utcoffset(), but their clock reading is right.
+    return wall_of(local) - instant
+
+
+def change_near(instant: int, zone: tzinfo) -> tuple[int, int, int]:
+    """Return the clock change within a day of `instant`: its instant, the old offset, the new.
+
+    If there is none, the offsets are equal and the instant is long past.
+    """
+    low, high = instant - _NEAR, instant + _NEAR
+    old, new = offset_at(low, zone), offset_at(high, zone)
+    if old == new:
+        return FIRST, old, new
+    steps = bisect_left(range(low, high), True, key=lambda probe: offset_at(probe, zone) != old)
+    return low + steps, old, new
+
+
+def _place(wall: int, change: tuple[int, int, int], fold: int = 0) -> int | None:
+    """Return when the clock shows `wall` (with `fold`, the last time), or `None` if never."""
+    at, old, new = change
+    before, after = wall - old < at, wall - new >= at
+    if before and not (after and fold):
+        return wall - old
+    return wall - new if after else None
+
+
+def enclosing_seconds(moment: datetime, zone: tzinfo, what: str) -> tuple[int, int]:
+    """Return a time as an instant, rounded down and rounded up.
+
+    A naive time is read in the zone. If the clock skips it, it lies just before the gap's end.
+    """
+    if not isinstance(moment, datetime):
+        raise TypeError(f"{what} must be a datetime, got {moment!r}")
+    if moment.utcoffset() is not None:
+        instant: int | None = second_of(moment)
+    else:
+        wall = wall_of(moment)
+        change = change_near(wall - offset_at(wall, zone), zone)
+        instant = _place(wall, change, moment.fold)
+    if instant is None:
+        return change[0] - 1, change[0]
+    return instant, instant + (moment.microsecond > 0)
+
+
+def next_tick(
+    search: WallSearch, zone: tzinfo, after: int, *, fixed: bool, shift: bool
+) -> int | None:
+    """Return the first instant past `after` at which a wall time from `search` is due.
+
+    A `fixed` time of day is due once in a repeated hour, the first time, and with `shift` it is
+    due at the end of a gap that skips it. Any other is due whenever the clock shows it.
+    """
+    shift = shift and fixed
+    for _ in range(_MAX_GAPS):
+        at, old, new = change_near(after, zone)
+        if after < at:
+            wall = search(after + old)
+            if wall is not None and wall < at + old:
+                return wall - old
+            if wall is not None and wall < at + new and shift:
+                return at
+            after = at - 1
+        wall = search(max(after + new, at + old - 1) if fixed else after + new)
+        if wall is None or wall > LAST:
+            return None
+        if wall - new <= after + _NEAR and old == new:
+            return wall - new
+        change = change_near(wall - new, zone)
+        if change[0] == at and old != new:
+            return wall - new
+        if (tick := _place(wall, change)) is not None:
+            return tick
+        after = change[0] - 1
+    raise ValueError(
+        f"the schedule never fires in {zone}: a clock change skips its time {_MAX_GAPS} times "
+        "in a row; choose another hour, or a fixed time with nonexistent='shift'"
+    )
+
+
+def end_of_day(day: date, zone: tzinfo) -> int:
+    """Return the last instant before the zone's clock leaves `day` behind for good."""
+    wall = midnight(day) + DAY - 1
+    change = change_near(wall - offset_at(wall, zone), zone)
+    instant = _place(wall, change, fold=1)
+    return change[0] - 1 if instant is None else instant
