@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from anytick.schedules._zones import (
     FIRST,
     LAST,
+    change_near,
     enclosing_seconds,
     end_of_day,
     local_time,
@@ -59,12 +60,11 @@ class CivilBase(Immutable, ABC):
         state = self.__dict__
         state["zone"] = zone
         if start is not None:
-            state.update(
-                start=start, _first=enclosing_seconds(as_datetime(start, "start"), zone, "start")[1]
-            )
+            earliest, first = enclosing_seconds(as_datetime(start, "start"), zone, "start")
+            state.update(start=start, _first=max(FIRST, first))
         if end is not None:
             state.update(end=end, _last=min(LAST, last_second(end, zone)))
-            if self._last < self._first - 1:  # the two are rounded towards each other
+            if start is not None and self._last < earliest:
                 raise ValueError(f"end ({end}) must not be before start ({start}); swap them")
         if exclude is not None:
             _check_exclude(exclude)
@@ -111,7 +111,10 @@ class CivilBase(Immutable, ABC):
                 return local
             excluded_since = excluded_since or day
             day = self._last_excluded(self.exclude, day, excluded_since)
-            after = max(tick, end_of_day(day, self.zone))
+            after = end_of_day(day, self.zone, tick)
+            # A clock that is about to go back may land in the day before.
+            if tick < (change := change_near(tick, self.zone)[0]):
+                after = min(after, change - 1)
         return None
 
     def _last_excluded(self, exclude: Exclude, day: date, since: date) -> date:
@@ -176,7 +179,8 @@ def last_second(end: date, zone: tzinfo) -> int:
     """Return the last instant that an inclusive end allows. A date allows all of that day."""
     if isinstance(end, date) and not isinstance(end, datetime):
         return end_of_day(end, zone)
-    return enclosing_seconds(as_datetime(end, "end"), zone, "end")[0]
+    # Rounding up matters only in a gap, where it lets in the tick that was shifted from `end`.
+    return enclosing_seconds(as_datetime(end, "end").replace(microsecond=0), zone, "end")[1]
 
 
 def _check_exclude(exclude: object) -> None:

@@ -41,11 +41,11 @@ def _croniter() -> "croniter[float]":
 class _Ticks:
     """The ticks of a pattern in a zone. Jobs share one, and with it the latest answers."""
 
-    __slots__ = ("_earlier", "_fields", "_latest", "_shift", "pattern", "zone")
+    __slots__ = ("_earlier", "_fields", "_latest", "_shift", "_text", "_zone", "pattern")
 
     def __init__(self, expression: str, zone: tzinfo, shift: bool) -> None:
         self.pattern = seconds, minutes, hours, days, _ = parse(expression)
-        self.zone, self._shift = zone, shift
+        self._text, self._zone, self._shift = expression, zone, shift
         # croniter is given the day fields only where it would read them as we do.
         plain = days.plain
         self._fields: list[Any] = [
@@ -66,9 +66,12 @@ class _Ticks:
         asked, tick = self._earlier
         if asked <= instant < tick:
             return tick
-        found = next_tick(
-            self._wall_after, self.zone, instant, fixed=self.pattern.fixed, shift=self._shift
-        )
+        try:
+            found = next_tick(
+                self._wall_after, self._zone, instant, fixed=self.pattern.fixed, shift=self._shift
+            )
+        except ValueError as error:
+            raise ValueError(f"Invalid cron expression {self._text!r}: {error}") from None
         if found is not None:
             self._earlier, self._latest = self._latest, (instant, found)
         return found
@@ -208,7 +211,8 @@ class CronSchedule(CivilBase):
         nonexistent: Nonexistent = "shift",
     ) -> None:
         if isinstance(expression, CronExpression):
-            expression, zone = expression.expression, expression.zone if zone is None else zone
+            zone = expression.zone if zone is None else zone
+            expression = expression.expression
         zone = as_zone(zone)
         super().__init__(zone, start, end, exclude, nonexistent)
         state = self.__dict__

@@ -235,13 +235,12 @@ def _range(field: _Field, item: str) -> list[int]:
     first, last, step = match.groups()
     low = _value(field, first, item) if first else field.low
     high = _value(field, last, item) if last else low if first and step is None else field.high
-    stride = 1
-    if step is not None:
-        if not (step.isascii() and step.isdigit() and (stride := int(step))):
-            raise ValueError(
-                f"in {field.name} {item!r}, the step must be a whole number above 0 that ends "
-                f"the item, as in */5, got {step!r}"
-            )
+    stride = 1 if step is None else int(step) if step.isascii() and step.isdigit() else 0
+    if not stride:
+        raise ValueError(
+            f"in {field.name} {item!r}, the step must be a whole number above 0 that ends the "
+            f"item, as in */5, got {step!r}"
+        )
     size = 7 if field is _WEEKDAY else field.high - field.low + 1
     if high < low:
         high += size

@@ -185,9 +185,9 @@ def next_tick(
     )
 
 
-def end_of_day(day: date, zone: tzinfo) -> int:
-    """Return the last instant before the zone's clock leaves `day` behind for good."""
-    wall = midnight(day) + DAY - 1
-    change = change_near(wall - offset_at(wall, zone), zone)
-    instant = _place(wall, change, fold=1)
-    return change[0] - 1 if instant is None else instant
+def end_of_day(day: date, zone: tzinfo, since: int = FIRST) -> int:
+    """Return the last instant, from `since` on, before the zone's clock shows a later date."""
+    tomorrow = midnight(day) + DAY
+    since = max(since, tomorrow - 3 * DAY)
+    begins = next_tick(lambda wall: max(wall + 1, tomorrow), zone, since, fixed=False, shift=False)
+    return LAST if begins is None else begins - 1
