@@ -69,6 +69,12 @@ def test_anything_else_is_refused(text):
         CronExpression(text)
 
 
+@pytest.mark.parametrize("text", ["0 0 25 * * FRIL", "0 0 0 * * MONDAY", "0 0 0 * * 1-5,"])
+def test_a_mistake_in_six_fields_is_not_taken_for_a_year_or_a_command(text):
+    with pytest.raises(ValueError, match="the fields are: second minute"):
+        CronExpression(text)
+
+
 def test_a_time_that_always_falls_in_a_gap_is_an_error():
     cron = CronExpression("*/5 2 * 3 SUNL", "Europe/Berlin")
     with pytest.raises(ValueError, match=r"^Invalid cron expression.*never fires in Europe/Berlin"):

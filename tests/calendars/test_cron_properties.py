@@ -39,7 +39,7 @@ def random_field(rng, low, high, names=None, star_from=None):
 
     def item():
         a, b, step = rng.randint(low, high), rng.randint(low, high), rng.randint(1, high // 2 + 1)
-        if names is WEEKDAYS and {a, b} == {0, 7}:
+        if names is WEEKDAYS and {a, b} <= {0, 7}:
             return "0-7", cycle
         span = list(range(a, b + 1)) if a <= b else [*cycle[a - low :], *range(low, b + 1)]
         return rng.choice(

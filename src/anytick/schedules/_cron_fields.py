@@ -151,9 +151,10 @@ def _hint(fields: list[str]) -> str:
         return "; pass the zone as zone="
     if ", " in text or " ," in text:
         return "; a list takes no spaces"
-    if len(fields) > 5 and re.search(r"(^| )[./~]|[A-Za-z]{5}", " ".join(fields[5:])):
+    surplus = " ".join(fields[5:])
+    if re.search(r"(^| )[/~]|\.|[a-z]{4} ", surplus):
         return "; if this is a crontab line, leave out the command"
-    if len(fields) == 7 or (len(fields) == 6 and (fields[4] == "?" or len(fields[5]) == 4)):
+    if len(fields) == 7 or (surplus and fields[4] == "?") or re.search(r"\d{4}", surplus):
         return "; there is no year field as in Quartz or AWS: drop it, and use start= and end="
     if len(fields) == 5:
         return f" (the fields are: {_LAYOUT})"
