@@ -1,0 +1,91 @@
+"""A job scheduler for asyncio and trio that starts each tick once across a cluster."""
+
+from anytick._declare import async_method, declarations, scheduled
+from anytick._errors import (
+    AnytickError,
+    JobCancelled,
+    JobFailed,
+    JobSkipped,
+    JobTimeout,
+    LeaseExpired,
+    LockStoreError,
+    LockStoreUnavailable,
+    MissingExtra,
+    SchedulerClosed,
+    UsageError,
+)
+from anytick._events import Event, RunFinished, RunStarted, TickSkipped
+from anytick._executors import InlineTaskExecutor, ThreadPoolTaskExecutor
+from anytick._job import Job, RepeatingJob, Run, ScheduledJob, current_run
+from anytick._open import SchedulerOptions, open_scheduler, run_scheduler
+from anytick._options import Declaration, JobOptions, Options, Retry, TaskExecutor
+from anytick._outcomes import Outcome, SkipReason
+from anytick._processes import ProcessPoolTaskExecutor
+from anytick._scheduler import Scheduler
+from anytick.locks import DistributedLock, Lease
+from anytick.schedules import (
+    After,
+    At,
+    CalendarSchedule,
+    CivilSchedule,
+    CronExpression,
+    CronSchedule,
+    Every,
+    FixedDelay,
+    FixedRate,
+    Schedule,
+    SolarSchedule,
+)
+
+__all__ = [
+    "After",
+    "AnytickError",
+    "At",
+    "CalendarSchedule",
+    "CivilSchedule",
+    "CronExpression",
+    "CronSchedule",
+    "Declaration",
+    "DistributedLock",
+    "Event",
+    "Every",
+    "FixedDelay",
+    "FixedRate",
+    "InlineTaskExecutor",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "JobOptions",
+    "JobSkipped",
+    "JobTimeout",
+    "Lease",
+    "LeaseExpired",
+    "LockStoreError",
+    "LockStoreUnavailable",
+    "MissingExtra",
+    "Options",
+    "Outcome",
+    "ProcessPoolTaskExecutor",
+    "RepeatingJob",
+    "Retry",
+    "Run",
+    "RunFinished",
+    "RunStarted",
+    "Schedule",
+    "ScheduledJob",
+    "Scheduler",
+    "SchedulerClosed",
+    "SchedulerOptions",
+    "SkipReason",
+    "SolarSchedule",
+    "TaskExecutor",
+    "ThreadPoolTaskExecutor",
+    "TickSkipped",
+    "UsageError",
+    "async_method",
+    "current_run",
+    "declarations",
+    "open_scheduler",
+    "run_scheduler",
+    "scheduled",
+]

@@ -8,6 +8,49 @@ class AnytickError(Exception):
     """The base of anytick's own errors."""
 
 
+class SchedulerClosed(AnytickError, RuntimeError):
+    """The scheduler has shut down and takes no more work."""
+
+
+class UsageError(AnytickError, RuntimeError):
+    """A call was made from the wrong place: another thread, say, or outside a job."""
+
+
+class JobCancelled(AnytickError):
+    """The job was cancelled before it gave a result."""
+
+
+class JobSkipped(AnytickError):
+    """The job's tick did not run; `reason` says why."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"job {self.args[0]!r} was skipped: {self.reason}"
+
+
+class JobFailed(AnytickError):
+    """The job raised something, such as `SystemExit`, that would also end whoever waits for it."""
+
+
+class JobTimeout(AnytickError, TimeoutError):
+    """An attempt outlived the job's `timeout`."""
+
+
+class LeaseExpired(AnytickError, TimeoutError):
+    """A run outlived its lease, or the store took the lease away."""
+
+
+class LockStoreError(AnytickError):
+    """The lock store cannot be used as it is set up."""
+
+
+class LockStoreUnavailable(LockStoreError):
+    """The lock store failed or did not answer in time."""
+
+
 class MissingExtra(AnytickError, ImportError):
     """A feature was used without the package that it needs."""
 

@@ -1,10 +1,15 @@
 """Checks for the plain values that users hand in."""
 
+import difflib
 import math
+import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
 
 Duration: TypeAlias = float | timedelta
+
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 def seconds(value: Duration, what: str, *, positive: bool = False, signed: bool = False) -> float:
@@ -38,3 +43,31 @@ def utc(value: datetime, what: str) -> datetime:
             "give it a tzinfo, such as datetime.UTC or ZoneInfo('Europe/Berlin')"
         )
     return value.astimezone(UTC)
+
+
+def count(value: int, what: str) -> int:
+    """Return a whole number of at least 1."""
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{what} must be a whole number of at least 1, got {value!r}")
+    if value < 1:
+        raise ValueError(f"{what} must be at least 1, got {value!r}")
+    return value
+
+
+def identifier(value: str, what: str) -> str:
+    """Return a name that every lock store can hold unchanged."""
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, got {value!r}")
+    if not 0 < len(value) <= 255 or _UNSTORABLE.search(value):
+        raise ValueError(
+            f"{what} must hold 1 to 255 characters and no NUL or lone surrogate, "
+            f"got {value[:60]!r} ({len(value)} characters); choose another"
+        )
+    return value
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """Point from a misspelt word to the right one."""
+    known = list(known)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(known)}"

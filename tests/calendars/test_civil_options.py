@@ -10,9 +10,7 @@ import holidays
 import pytest
 from dateutil import tz
 
-from anytick.schedules._calendar import CalendarSchedule
-from anytick.schedules._cron import CronSchedule
-from anytick.schedules._solar import SolarSchedule
+from anytick import CalendarSchedule, CronSchedule, SolarSchedule
 
 at = datetime.fromisoformat
 LONG_AGO = at("2000-01-01T00Z")

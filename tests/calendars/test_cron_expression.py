@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from anytick.schedules._cron import CronExpression, CronSchedule
+from anytick import CronExpression, CronSchedule
 
 at = datetime.fromisoformat
 

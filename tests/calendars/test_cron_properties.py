@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil import tz
 
-from anytick.schedules._cron import CronExpression, CronSchedule
+from anytick import CronExpression, CronSchedule
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 MONTHS = dict(enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1))  # noqa: SIM905

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from anytick.schedules._cron import CronExpression, CronSchedule
+from anytick import CronExpression, CronSchedule
 
 
 def rows(name):

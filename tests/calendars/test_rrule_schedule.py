@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from anytick.schedules._calendar import CalendarSchedule
+from anytick import CalendarSchedule
 
 at = datetime.fromisoformat
 

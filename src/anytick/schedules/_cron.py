@@ -2,11 +2,12 @@
 
 from bisect import bisect_left
 from calendar import monthrange
-from datetime import UTC, date, datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import cache, lru_cache
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from anytick._clock import current_clock
 from anytick.schedules._civil import CivilBase, Exclude, Immutable, Nonexistent
 from anytick.schedules._cron_fields import Pattern, parse
 from anytick.schedules._zones import (
@@ -160,12 +161,14 @@ class CronExpression(Immutable):
 
     def seconds_until_next(self, after: datetime | None = None) -> float:
         """Return the real seconds from `after` to the next fire time, across any clock change."""
-        after = datetime.now(UTC) if after is None else after
+        after = current_clock().now() if after is None else after
         instant = self._read(after, "after")[0]
         return self._after(instant) - instant - after.microsecond / 1e6
 
     def _read(self, moment: datetime | None, what: str) -> tuple[int, int]:
-        return enclosing_seconds(datetime.now(UTC) if moment is None else moment, self.zone, what)
+        return enclosing_seconds(
+            current_clock().now() if moment is None else moment, self.zone, what
+        )
 
     def _after(self, instant: int) -> int:
         tick = self._ticks.after(max(instant, FIRST))

@@ -1,0 +1,131 @@
+"""One view of every kind of schedule, as plain numbers on the timeline that it follows."""
+
+import math
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+from anytick._clock import Timeline
+from anytick._values import utc
+from anytick.schedules import AnySchedule, At, Every, FixedDelay, FixedRate
+from anytick.schedules._timers import next_on_grid
+
+_LATEST = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
+
+
+def moment(stamp: float, zone: tzinfo = UTC) -> datetime:
+    return datetime.fromtimestamp(min(stamp, _LATEST), zone)
+
+
+class Cadence:
+    """A schedule on the monotonic clock about which nothing more is known."""
+
+    gap: float | None = None
+    """The least time between two claims in a cluster; `None` if ticks are not claimed."""
+    predictable = False
+    """Whether asking from an earlier time tells which ticks a stall has passed over."""
+    after_end = False
+    zone: tzinfo = UTC
+    jitter = 0.0
+    """How long the pending tick is put off."""
+
+    def __init__(self, schedule: Any, timeline: Timeline) -> None:
+        self.schedule = schedule
+        self.timeline = timeline
+        self.repeating = bool(getattr(schedule, "repeating", True))
+
+    def deadline(self, due: float) -> float:
+        """When the pending tick starts, on the loop's clock."""
+        return due + self.jitter - self.timeline.offset
+
+    def first(self, now: float) -> float | None:
+        answer = self._ask(None, now)
+        return None if answer is None else max(answer, now)
+
+    def following(self, due: float, now: float) -> float | None:
+        answer = self._ask(due, now)
+        if answer is not None and answer <= max(due, now):
+            raise ValueError(
+                f"{self.schedule!r} answered {answer!r}, which is not after both "
+                f"previous_deadline ({due!r}) and now ({now!r})"
+            )
+        return answer
+
+    def _ask(self, due: float | None, now: float) -> float | None:
+        answer: float | None = self.schedule.next_deadline(due, now)
+        if answer is None:
+            return None
+        if not isinstance(answer, int | float):
+            raise TypeError(f"{self.schedule!r} answered {answer!r}; a deadline is a number")
+        if not math.isfinite(answer):
+            raise ValueError(f"{self.schedule!r} answered {answer!r}; for never, answer None")
+        return answer
+
+
+class Interval(Cadence):
+    """`Every`, `fixed_rate` and `fixed_delay`, which in a cluster count from the last claim."""
+
+    def __init__(self, schedule: Every | FixedRate | FixedDelay, timeline: Timeline) -> None:
+        super().__init__(schedule, timeline)
+        self.gap = self.interval = schedule.interval
+        self.after_end = isinstance(schedule, FixedDelay)
+        self.predictable = not self.after_end
+
+    def following(self, due: float, now: float) -> float:
+        return now + self.interval if self.after_end else next_on_grid(due, self.interval, now)
+
+
+class Anchored(Interval):
+    """A locked `Every` with an aware start. Nodes agree on its grid, so due times are claimed."""
+
+    def __init__(self, schedule: Every, timeline: Timeline) -> None:
+        super().__init__(schedule, timeline)
+        self.gap = 0.0
+
+    def first(self, now: float) -> float:
+        start: float = self.schedule.start.timestamp()
+        return start + max(0.0, (now - start) // self.interval) * self.interval
+
+    def following(self, due: float, now: float) -> float:
+        # Counted from the start each time: sums would round differently on each node.
+        start: float = self.schedule.start.timestamp()
+        ticks = max(round((due - start) / self.interval), (now - start) // self.interval)
+        return start + (ticks + 1) * self.interval
+
+
+class Civil(Cadence):
+    """A schedule that answers in dates and times."""
+
+    gap = 0.0
+    predictable = True
+
+    def first(self, now: float) -> float | None:
+        if isinstance(self.schedule, At):
+            return self.schedule.when.timestamp()
+        return self.following(now, now)
+
+    def following(self, due: float, now: float) -> float | None:
+        instant = datetime.fromtimestamp(due if due > now else now, UTC)
+        answer = self.schedule.next_after(instant)
+        if answer is None:
+            return None
+        exact = utc(answer, "the answer of next_after()")
+        if exact <= instant:
+            raise ValueError(
+                f"{self.schedule!r} answered {answer.isoformat()}, which is not after "
+                f"{instant.isoformat()}"
+            )
+        self.zone = answer.tzinfo
+        return exact.timestamp()
+
+
+def cadence_of(
+    schedule: AnySchedule, loop: Timeline, wall: Timeline, store: Timeline | None
+) -> Cadence:
+    """Choose the arithmetic and the timeline. `store` is given if the job's ticks are claimed."""
+    if isinstance(schedule, Every) and store and isinstance(schedule.start, datetime):
+        return Anchored(schedule, store)
+    if type(schedule) in (Every, FixedRate, FixedDelay):
+        return Interval(schedule, store or loop)  # type: ignore[arg-type]
+    if hasattr(schedule, "next_after"):
+        return Civil(schedule, store or wall)
+    return Cadence(schedule, loop)

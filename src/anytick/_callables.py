@@ -1,0 +1,105 @@
+"""What a job's callable is, and what to call it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+
+def is_async(fn: Any) -> bool:
+    """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    if type(fn) is MethodType:
+        fn = fn.__func__
+    if type(fn) is FunctionType and fn.__code__.co_flags & CO_COROUTINE:
+        return True
+    return inspect.iscoroutinefunction(fn) or (
+        type(fn) is not FunctionType and inspect.iscoroutinefunction(type(fn).__call__)
+    )
+
+
+def name_of(fn: Any) -> str:
+    """Return the name that a job takes from `fn`; refuse what cannot be a job."""
+    if type(fn) is FunctionType:
+        _refuse_generator(fn)
+        return _function_name(fn.__module__, fn.__qualname__)
+    if inspect.iscoroutine(fn):
+        fn.close()  # or Python adds a "never awaited" warning to the error
+        raise TypeError(
+            f"a job needs a callable, got the coroutine of {fn.__qualname__}(); "
+            "pass the function itself, without calling it"
+        )
+    if not callable(fn):
+        raise TypeError(f"a job needs a callable, got a {type(fn).__name__}; pass a function")
+    if isinstance(fn, partial):
+        return name_of(fn.func)
+    owner = getattr(fn, "__self__", None)
+    if hasattr(fn, "__name__") and owner is not None and not isinstance(owner, ModuleType):
+        _refuse_generator(getattr(fn, "__func__", None))
+        return method_name(owner, fn.__name__)
+    if hasattr(fn, "__qualname__"):
+        return _function_name(getattr(fn, "__module__", None) or "builtins", fn.__qualname__)
+    _refuse_generator(type(fn).__call__)
+    return method_name(fn, "__call__")
+
+
+def method_name(owner: object, method: str) -> str:
+    return sys.intern(f"{(owner if isinstance(owner, type) else type(owner)).__name__}.{method}")
+
+
+def is_nameless(fn: Any) -> bool:
+    """Whether the derived name could as well belong to another job."""
+    return isinstance(fn, partial) or getattr(fn, "__name__", None) == "<lambda>"
+
+
+def check_no_arguments(fn: Callable[..., Any], name: str) -> None:
+    """Refuse a function that would fail at every tick for want of an argument."""
+    bound = type(fn) is MethodType
+    function = fn.__func__ if type(fn) is MethodType else fn
+    if type(function) is FunctionType:
+        code = function.__code__
+        missing = code.co_varnames[bound : code.co_argcount - len(function.__defaults__ or ())]
+        if missing:
+            raise TypeError(
+                f"job {name!r} needs the argument {missing[0]!r}, but jobs are called with none; "
+                "bind it with functools.partial, or for a method pass an instance"
+            )
+
+
+def module_name_of(file: Path) -> tuple[str, Path]:
+    """The name that a source file is imported by, and the folder that it is imported from."""
+    file = file.resolve()
+    parts = [] if file.stem == "__init__" else [file.stem]
+    folder = file.parent
+    while (folder / "__init__.py").exists() and folder.name:
+        parts.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(parts), folder
+
+
+def _refuse_generator(fn: Any) -> None:
+    if type(fn) is FunctionType and fn.__code__.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+        raise TypeError(
+            f"{fn.__qualname__} is a generator function, so calling it would run none of its "
+            "code; remove the `yield`, or wrap it in a function that iterates over it"
+        )
+
+
+@lru_cache(maxsize=4096)
+def _function_name(module: str, qualname: str) -> str:
+    name = qualname.rpartition("<locals>.")[2]
+    if "." in name:
+        return ".".join(name.split(".")[-2:])
+    if module in ("__main__", "__mp_main__"):
+        # A locked job's name is its identity in the cluster, however the file was started.
+        main = sys.modules.get(module)
+        if spec := getattr(main, "__spec__", None):
+            module = spec.name
+        elif file := getattr(main, "__file__", None):
+            module = module_name_of(Path(file))[0]
+    return f"{module}.{name}"

@@ -1,0 +1,1 @@
+"""The timer heap and the life of a run: tick, slot, turn, lease, executor, outcome."""

@@ -1,0 +1,163 @@
+"""A due tick's way to a slot and a turn, and what happens when it gets neither."""
+
+from collections.abc import Callable
+
+import anyio
+
+from anytick._engine.reports import Reports
+from anytick._engine.ticks import Ticks
+from anytick._engine.turns import Turns
+from anytick._errors import JobSkipped
+from anytick._events import logger
+from anytick._job import Job, Run, Slots
+from anytick._options import DEFAULTS
+from anytick._outcomes import SkipReason
+from anytick.schedules import FixedRate
+
+
+class Admission:
+    def __init__(
+        self,
+        spawn: Callable[[Run], None],
+        reports: Reports,
+        max_concurrent: int | None,
+        enabled: bool,
+    ) -> None:
+        self.ticks = Ticks(self.dispatch, reports, enabled)
+        self.turns = None if max_concurrent is None else Turns(max_concurrent)
+        self.unstarted: dict[Run, None] = {}
+        """Runs that wait for a slot, a turn or a lock, and so can still be withdrawn."""
+        self.closed = False
+        self._spawn = spawn
+        self._reports = reports
+        self._time = self.ticks.timers.time
+
+    def dispatch(self, run: Run) -> None:
+        job = run.job
+        options, slots = job._options, job._slots
+        if slots is None and (options is not DEFAULTS or self.turns or job._cadence.repeating):
+            slots = job._slots = Slots(job)
+        run._slots = slots
+        if options.max_lateness is not None:
+            run._limit = run._deadline + run._grace + options.max_lateness
+            if self._time() > run._limit:
+                return self.skip(run, SkipReason.LATE)
+        if job._paused and not run._manual:
+            return self.skip(run, SkipReason.PAUSED)
+        if slots is None:  # a plain timer has nothing to wait for
+            return self._start(run)
+        try:
+            slots.limiter.acquire_on_behalf_of_nowait(run)
+        except anyio.WouldBlock:
+            self._contend(run, slots)
+        else:
+            self._seat(run, slots)
+
+    def commit(self, run: Run) -> None:
+        """From here on the run cannot be withdrawn, and a one-off is no longer listed."""
+        self.unstarted.pop(run, None)
+        if not run._cadence.repeating:
+            self.ticks.tick_over(run)
+
+    def leave(self, run: Run) -> None:
+        """Give up whatever the run holds or waits for."""
+        if (slots := run._slots) is None:
+            return
+        if run._cadence.after_end:
+            self.ticks.tick_over(run)
+        if self.turns is not None:
+            self.turns.leave(run)
+        if slots.waiting is run:
+            slots.waiting = None
+        elif run in slots.runs:
+            del slots.runs[run]
+            slots.limiter.release_on_behalf_of(run)
+            if slots.waiting is not None:
+                self.seat_waiting(slots)
+
+    def seat_waiting(self, slots: Slots) -> None:
+        if (run := slots.waiting) is not None and slots.limiter.available_tokens > 0:
+            slots.waiting = None
+            slots.limiter.acquire_on_behalf_of_nowait(run)
+            self._seat(run, slots)
+
+    def skip(self, run: Run, reason: SkipReason) -> None:
+        handle = run._handle
+        if handle._cadence is run._cadence:  # else it has been rescheduled, and is still to come
+            if reason is SkipReason.CANCELLED:
+                handle._abort()
+            else:
+                handle._settle(None, JobSkipped(handle.name, reason))
+        self.commit(run)
+        self.leave(run)
+        self._reports.skipped(run.job, run.due, reason)
+
+    def withdraw(self, run: Run, reason: SkipReason) -> None:
+        """Drop a run that has not started. One whose claim is then granted still starts."""
+        if run not in self.unstarted:
+            return
+        if run._task is None:
+            return self.skip(run, reason)
+        run._withdrawn = reason
+        if run._nap is not None:
+            run._nap.cancel()
+
+    def unstarted_of(self, job: Job) -> list[Run]:
+        """Youngest first, so that withdrawing one does not start the next."""
+        if (slots := job._slots) is None:
+            return []
+        return [run for run in (slots.waiting, *reversed(slots.runs)) if run in self.unstarted]
+
+    def _contend(self, run: Run, slots: Slots) -> None:
+        """Every slot is taken."""
+        cadence, oldest = run._cadence, next(iter(slots.runs))
+        policy = run.job._options.overlap
+        if policy is None:
+            policy = "wait" if isinstance(run.job._schedule, FixedRate) else "skip"
+        # A run that is still asking for its lock, or already releasing it, is no overlap.
+        at_store = oldest._ended is not None or (oldest._task and oldest in self.unstarted)
+        displaced, why = slots.waiting, SkipReason.OVERLAP
+        if at_store and not run._manual:
+            self.withdraw(oldest, SkipReason.OVERLAP)
+            why = SkipReason.STORE_UNAVAILABLE
+        elif policy != "replace" and (run._manual or (cadence.repeating and not cadence.after_end)):
+            if policy == "skip" or displaced is not None:
+                return self.skip(run, SkipReason.OVERLAP)
+            run._waited = isinstance(cadence.schedule, FixedRate)
+        slots.waiting = run
+        self.unstarted[run] = None
+        if displaced is not None:
+            self.skip(displaced, why)
+        elif policy == "replace" and not at_store:
+            self._replace(slots)
+
+    def _replace(self, slots: Slots) -> None:
+        oldest = next(iter(slots.runs))
+        if oldest in self.unstarted:
+            self.withdraw(oldest, SkipReason.OVERLAP)
+        elif oldest._scope is not None:
+            logger.info("a newer tick replaces %r", oldest)
+            oldest._replaced = True
+            oldest._scope.cancel()
+
+    def _seat(self, run: Run, slots: Slots) -> None:
+        slots.runs[run] = None
+        if self.turns is None:
+            self._start(run)
+        else:
+            self.unstarted[run] = None
+            self.turns.request(run, self._start)
+
+    def _start(self, run: Run) -> None:
+        if self.closed:
+            return self.skip(run, SkipReason.CANCELLED)
+        options = run.job._options
+        if options.max_lateness is not None and self._time() > run._limit:
+            return self.skip(run, SkipReason.LATE)
+        if run._waited:
+            self.ticks.count_from_now(run)
+        if options.lock is None:
+            self.commit(run)
+        else:
+            self.unstarted[run] = None
+        self._spawn(run)

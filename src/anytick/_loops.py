@@ -1,0 +1,34 @@
+"""Help for objects that outlive an event loop or work with threads."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+import anyio
+from anyio.lowlevel import current_token
+
+
+class LoopLimiter:
+    """A capacity limiter for each event loop that asks, since one cannot serve two."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._limiters: WeakKeyDictionary[object, anyio.CapacityLimiter] = WeakKeyDictionary()
+
+    def get(self) -> anyio.CapacityLimiter:
+        loop = current_token().native_token
+        limiter = self._limiters.get(loop)
+        if limiter is None:
+            limiter = self._limiters[loop] = anyio.CapacityLimiter(self._total)
+        return limiter
+
+
+def threadsafe(callback: Callable[[], object]) -> Callable[..., None]:
+    """Wrap `callback` so that any thread or signal handler can have this event loop call it."""
+    token = current_token()
+
+    def call(*_: object) -> None:
+        with suppress(anyio.RunFinishedError):
+            token.try_run_sync_soon(callback)
+
+    return call

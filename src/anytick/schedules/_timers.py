@@ -1,0 +1,152 @@
+"""The two schedule protocols, and the schedules that need no calendar."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
+
+from anytick._clock import current_clock
+from anytick._values import Duration, seconds, utc
+
+
+@runtime_checkable
+class Schedule(Protocol):
+    """Says when ticks are due on the monotonic clock. It holds no state."""
+
+    @property
+    def repeating(self) -> bool: ...
+
+    def next_deadline(self, previous_deadline: float | None, now: float, /) -> float | None:
+        """The next tick, or `None` if there is none. `previous_deadline` is `None` at first."""
+
+
+@runtime_checkable
+class CivilSchedule(Protocol):
+    """Says when ticks are due on the wall clock. It holds no state."""
+
+    def next_after(self, instant: datetime, /) -> datetime | None:
+        """The first tick after `instant`, as an aware time, or `None` if there is none."""
+
+
+AnySchedule: TypeAlias = Schedule | CivilSchedule
+
+
+def next_on_grid(point: float, interval: float, now: float) -> float:
+    """The first time after both `point` and `now` on the grid through `point`."""
+    following = point + interval
+    if following <= now:
+        following += (now - point) // interval * interval
+        if following <= now:  # rounding fell short
+            following += interval
+    floor = point if point > now else now
+    return following if following > floor else math.nextafter(floor, math.inf)
+
+
+def _span(value: float) -> str:
+    return f"{value:g} s" if value < 60 or value > 1e12 else str(timedelta(seconds=value))
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class After:
+    """Fire once, after a delay on the monotonic clock."""
+
+    delay: float
+    repeating: ClassVar[Literal[False]] = False
+
+    def __init__(self, delay: Duration) -> None:
+        object.__setattr__(self, "delay", seconds(delay, "delay"))
+
+    def next_deadline(self, previous_deadline: float | None, now: float) -> float | None:
+        return now + self.delay if previous_deadline is None else None
+
+    def __str__(self) -> str:
+        return f"once, after {_span(self.delay)}"
+
+
+@dataclass(frozen=True, slots=True)
+class At:
+    """Fire once, at a time on the wall clock. A past time means now."""
+
+    when: datetime
+    repeating: ClassVar[Literal[False]] = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "when", utc(self.when, "when"))
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        return self.when if self.when > instant else None
+
+    def __str__(self) -> str:
+        return f"once, at {self.when.isoformat()}"
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Every:
+    """Fire on a fixed grid, however long each run takes.
+
+    The first tick is one interval away, or at `start`: a delay, or an aware time.
+    """
+
+    interval: float
+    start: float | datetime | None
+    repeating: ClassVar[bool] = True
+
+    def __init__(self, interval: Duration, start: Duration | datetime | None = None) -> None:
+        if start is not None:
+            start = utc(start, "start") if isinstance(start, datetime) else seconds(start, "start")
+        object.__setattr__(self, "interval", seconds(interval, "interval", positive=True))
+        object.__setattr__(self, "start", start)
+
+    def next_deadline(self, previous_deadline: float | None, now: float) -> float:
+        if previous_deadline is not None:
+            return next_on_grid(previous_deadline, self.interval, now)
+        if isinstance(self.start, datetime):
+            return now + max(0.0, self.start.timestamp() - current_clock().wall())
+        return now + (self.interval if self.start is None else self.start)
+
+    def __str__(self) -> str:
+        since = f" from {self.start.isoformat()}" if isinstance(self.start, datetime) else ""
+        return f"every {_span(self.interval)}{since}"
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class _Fixed:
+    interval: float
+    initial_delay: float
+    repeating: ClassVar[bool] = True
+
+    def _set(self, interval: float, initial_delay: Duration) -> None:
+        object.__setattr__(self, "interval", interval)
+        object.__setattr__(self, "initial_delay", seconds(initial_delay, "initial_delay"))
+
+
+class FixedRate(_Fixed):
+    """What `fixed_rate=` stands for: a period from the start of one run to the next."""
+
+    __slots__ = ()
+
+    def __init__(self, interval: Duration, initial_delay: Duration = 0) -> None:
+        self._set(seconds(interval, "fixed_rate", positive=True), initial_delay)
+
+    def next_deadline(self, previous_deadline: float | None, now: float) -> float:
+        if previous_deadline is None:
+            return now + self.initial_delay
+        return next_on_grid(previous_deadline, self.interval, now)
+
+    def __str__(self) -> str:
+        return f"every {_span(self.interval)}, start to start"
+
+
+class FixedDelay(_Fixed):
+    """What `fixed_delay=` stands for: a pause from the end of one run to the next."""
+
+    __slots__ = ()
+
+    def __init__(self, interval: Duration, initial_delay: Duration = 0) -> None:
+        self._set(seconds(interval, "fixed_delay"), initial_delay)
+
+    def next_deadline(self, previous_deadline: float | None, now: float) -> float:
+        return now + (self.initial_delay if previous_deadline is None else self.interval)
+
+    def __str__(self) -> str:
+        return f"{_span(self.interval)} after each run ends"

@@ -1,0 +1,80 @@
+import time
+from datetime import datetime
+
+import anyio
+import pytest
+
+from anytick import open_scheduler
+from anytick.testing import VirtualClock
+from helpers import START, at, since_start
+
+
+def test_sleeps_and_cancel_scopes_jump(backend):
+    clock = VirtualClock(START)
+
+    async def main(seconds):
+        with anyio.move_on_after(seconds):
+            await anyio.sleep_forever()
+        for _ in range(100):  # far enough out for rounding to matter
+            await anyio.sleep(0.1)
+        return clock.now()
+
+    end = clock.run(main, 2**27, backend=backend)
+    assert since_start(end) == pytest.approx(2**27 + 10, abs=1e-5)
+
+
+def test_time_goes_on_from_run_to_run(backend):
+    clock = VirtualClock(START)
+    for _ in range(2):
+        clock.run(anyio.sleep, 5, backend=backend)
+    assert clock.now() == at(10)
+
+
+async def test_steps_and_stalls(clock):
+    clock.step_wall(-5)
+    assert (clock.now(), anyio.current_time()) == (at(-5), 0)
+    clock.stall(8)
+    assert (clock.now(), anyio.current_time()) == (at(3), 8)
+
+
+async def test_time_stands_still_while_a_jobs_thread_works(clock):
+    ends = []
+
+    def job():
+        time.sleep(0.02)
+        ends.append(clock.now())
+
+    async with open_scheduler() as scheduler:
+        scheduler.add(job, fixed_rate=10, timeout=1)
+        await anyio.sleep(25)
+    assert ends == [at(0), at(10), at(20)]
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="naive"):
+        VirtualClock(datetime(2030, 1, 1))
+    with pytest.raises(ValueError, match="not negative"):
+        VirtualClock().stall(-1)
+
+
+def test_the_fixture_needs_no_set_up_and_covers_other_fixtures(pytester):
+    pytester.makepyfile("""
+import datetime, anyio, pytest, anytick
+
+pytestmark = pytest.mark.anyio
+START = datetime.datetime(2040, 1, 1, tzinfo=datetime.UTC)
+
+@pytest.fixture
+async def scheduler():
+    async with anytick.open_scheduler() as scheduler:
+        yield scheduler
+
+@pytest.mark.parametrize("virtual_clock", [START], indirect=True)
+async def test_virtual(scheduler, virtual_clock):
+    assert await scheduler.call_later(86400, pow, 2, 3).wait() == 8
+    assert virtual_clock.now() == START + datetime.timedelta(days=1)
+
+async def test_real(scheduler):
+    assert scheduler.call_later(0, print).next_fire_time.year < 2040
+""")
+    pytester.runpytest_subprocess(timeout=60).assert_outcomes(passed=4)

@@ -1,0 +1,51 @@
+"""uvloop in virtual time: it runs the callbacks, and only the timers are ours."""
+
+import asyncio
+import math
+from heapq import heappop, heappush
+
+import uvloop
+
+
+class VirtualUvloop(uvloop.Loop):
+    def __init__(self, source):
+        super().__init__()
+        self._source, self._timers, self._busy = source, [], True
+        super().call_soon(self._turn)
+
+    def time(self):
+        return self._source.now
+
+    def call_soon(self, callback, *args, context=None):
+        self._busy = True
+        return super().call_soon(callback, *args, context=context)
+
+    def call_later(self, delay, callback, *args, context=None):
+        return self.call_at(self.time() + delay, callback, *args, context=context)
+
+    def call_at(self, when, callback, *args, context=None):
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        if when != math.inf:
+            heappush(self._timers, handle)
+        return handle
+
+    def _timer_handle_cancelled(self, handle):
+        pass
+
+    def _turn(self):
+        timers, source = self._timers, self._source
+        while timers and timers[0].cancelled():
+            heappop(timers)
+        if timers and not self._busy and not source.autojump_threshold:
+            source.now = max(source.now, timers[0].when())
+        self._busy = False
+        while timers and timers[0].when() <= source.now:
+            self.call_soon(self._fire, heappop(timers))
+        if source.autojump_threshold and not self._busy:
+            super().call_later(0.001, self._turn)
+        else:
+            super().call_soon(self._turn)
+
+    def _fire(self, handle):
+        if not handle.cancelled():
+            handle._run()
