@@ -1,4 +1,5 @@
 import logging
+import math
 import socket
 import time
 from datetime import UTC, datetime, timedelta
@@ -6,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import anyio
 
 from anytick import RunFinished, TickSkipped, current_run
+from anytick.locks import InProcessDistributedLock, Step, decide
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -81,3 +83,32 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+class FlakyStore(InProcessDistributedLock):
+    """The in-process store behind a bad network. Real servers get the same faults elsewhere."""
+
+    fault = None  # "down", "frozen", "emptied", or "deaf": it acts, but the reply is lost
+    skew = latency = calls = 0
+
+    async def apply(self, steps):
+        self.calls += 1
+        fault = self.fault
+        if fault == "down":
+            raise ConnectionRefusedError
+        if fault == "emptied":
+            self._records.clear()
+        replies = None if fault == "frozen" else await super().apply(steps)
+        await anyio.sleep(math.inf if fault in ("frozen", "deaf") else self.latency)
+        return replies
+
+    async def fail(self, fault, seconds):
+        self.fault = fault
+        await anyio.sleep(seconds)
+        self.fault = None
+
+    def take_now(self, name):
+        assert decide(Step(name, "someone", 10**9, 2**52), self._records, self._now()).granted
+
+    def _now(self):
+        return super()._now() + round(self.skew * 1e6)

@@ -20,7 +20,7 @@ class Cadence:
     """A schedule on the monotonic clock about which nothing more is known."""
 
     gap: float | None = None
-    """The least time between two claims in a cluster; `None` if ticks are not claimed."""
+    """The least time between a cluster's claims: 0 if they go by due time, `None` if none."""
     predictable = False
     """Whether asking from an earlier time tells which ticks a stall has passed over."""
     after_end = False
@@ -66,7 +66,8 @@ class Interval(Cadence):
 
     def __init__(self, schedule: Every | FixedRate | FixedDelay, timeline: Timeline) -> None:
         super().__init__(schedule, timeline)
-        self.gap = self.interval = schedule.interval
+        self.interval = schedule.interval
+        self.gap = max(schedule.interval, 1e-6)
         self.after_end = isinstance(schedule, FixedDelay)
         self.predictable = not self.after_end
 

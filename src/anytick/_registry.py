@@ -92,7 +92,7 @@ class Registry:
 
     def pause(self, job: Job) -> None:
         job._paused = True
-        self._withdraw_ticks(job, SkipReason.PAUSED)
+        self._admission.withdraw_ticks(job, SkipReason.PAUSED)
 
     def reschedule(self, job: Job, schedule: AnySchedule) -> None:
         cadence = self._cadence(check_schedule(schedule, job._options), job._options)
@@ -104,7 +104,7 @@ class Registry:
         first = self._ticks.first(cadence)
         job._schedule, job._cadence = schedule, cadence
         self._begin(job, first)
-        self._withdraw_ticks(job, SkipReason.CANCELLED)
+        self._admission.withdraw_ticks(job, SkipReason.CANCELLED)
 
     def _make(
         self, name: str, fn: Callable[..., Any], args: tuple[Any, ...], declaration: Declaration
@@ -133,7 +133,7 @@ class Registry:
         elif (
             link and cadence.timeline is link.timeline and cadence.repeating and self._ticks.enabled
         ):
-            Joining(job, link, self._ticks, self._admission.dispatch).send()
+            Joining(job, link, self._admission).send()
 
     def _swap(self, old: Job, new: Job) -> None:
         same = old.schedule == new.schedule and old._options.lock == new._options.lock
@@ -157,14 +157,9 @@ class Registry:
                 run._handle = run._handle if run._manual else new
         else:
             self._enter(new, first)
-            self._withdraw_ticks(new, SkipReason.CANCELLED)
+            self._admission.withdraw_ticks(new, SkipReason.CANCELLED)
         if slots is not None:
             self._admission.seat_waiting(slots)
-
-    def _withdraw_ticks(self, job: Job, reason: SkipReason) -> None:
-        for run in self._admission.unstarted_of(job):
-            if not run._manual:
-                self._admission.withdraw(run, reason)
 
     def _is_claiming(self, job: Job) -> bool:
         return not job._cadence.repeating and any(

@@ -102,6 +102,11 @@ class Admission:
         if run._nap is not None:
             run._nap.cancel()
 
+    def withdraw_ticks(self, job: Job, reason: SkipReason) -> None:
+        for run in self.unstarted_of(job):
+            if not run._manual:
+                self.withdraw(run, reason)
+
     def unstarted_of(self, job: Job) -> list[Run]:
         """Youngest first, so that withdrawing one does not start the next."""
         if (slots := job._slots) is None:

@@ -1,29 +1,34 @@
 """What a newly registered locked job learns from the cluster."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
+from anytick._engine.admission import Admission
 from anytick._engine.claims import keep_until, lock_name
 from anytick._engine.link import Link
-from anytick._engine.ticks import Ticks
-from anytick._events import logger
 from anytick._job import Job, Run, Slots
+from anytick._outcomes import SkipReason
 from anytick.locks._rule import SECOND, Reply, Step
 from anytick.schedules import Every
+
+T = TypeVar("T")
 
 
 class Joining:
     """Makes the job's record if there is none, and fits the first tick to what it says."""
 
-    def __init__(self, job: Job, link: Link, ticks: Ticks, dispatch: Callable[[Run], None]) -> None:
+    def __init__(self, job: Job, link: Link, admission: Admission) -> None:
         # The slots lead to whichever job has replaced this one by the time of the reply.
         self._slots = job._slots = job._slots or Slots(job)
         self._cadence = job._cadence
         self._first = job._due
-        self._registered = ticks.timers.time()
-        self._offset = link.timeline.offset
         self._link = link
-        self._ticks = ticks
-        self._dispatch = dispatch
+        self._admission = admission
+        self._ticks = admission.ticks
+        self._registered = self._ticks.timers.time()
+        if not link.has_answered:
+            link.after_recovery(partial(self._guarded, self._correct, link.timeline.offset))
 
     def send(self) -> None:
         if (job := self._job()) is not None:
@@ -35,34 +40,40 @@ class Joining:
         return job if job is not None and job._cadence is self._cadence else None
 
     def _on_reply(self, reply: Reply | None, sent: float) -> None:
-        if (job := self._job()) is None:
-            return
         if reply is None:
-            return self._link.after_recovery(self.send)
-        try:
-            self._fit(job, reply)
-            if job._options.catch_up and not self._cadence.gap and not self._cadence.after_end:
-                self._catch_up(job, reply)
-        except Exception:
-            logger.exception("the schedule of job %r failed, so the job is retired", job.name)
-            self._ticks.retire(job)
+            self._link.after_recovery(self.send)
+        else:
+            self._guarded(self._count_on if self._cadence.gap else self._catch_up, reply)
 
-    def _fit(self, job: Job, reply: Reply) -> None:
-        cadence, first = self._cadence, self._first
-        if abs(self._link.timeline.offset - self._offset) > 1:
-            # The store was down, and the node's own clock was a poor guess at the store's.
-            first = cadence.first(self._registered + self._link.timeline.offset)
-        elif job._due != first:
+    def _guarded(self, step: Callable[[Job, T], None], argument: T) -> None:
+        if (job := self._job()) is not None:
+            try:
+                step(job, argument)
+            except Exception:
+                self._ticks.give_up(job)
+
+    def _correct(self, job: Job, guess: float) -> None:
+        """Start again if the node's clock has turned out to be a poor stand-in for the store's."""
+        offset = self._link.timeline.offset
+        if abs(offset - guess) > 1:
+            self._first = self._cadence.first(self._registered + offset)
+            self._ticks.arm(job, self._first)
+            self._admission.withdraw_ticks(job, SkipReason.CANCELLED)
+
+    def _count_on(self, job: Job, reply: Reply) -> None:
+        first, schedule, gap = self._first, self._cadence.schedule, self._cadence.gap or 0
+        if first is None or job._due != first:
             return  # the first tick has fired, and its claim will tell
-        if cadence.gap and first is not None:
-            if isinstance(cadence.schedule, Every) and cadence.schedule.start is None:
-                first = max(reply.now / SECOND, (reply.last or reply.since) / SECOND + cadence.gap)
-            elif reply.last:
-                first = max(first, reply.last / SECOND + cadence.gap)
+        if isinstance(schedule, Every) and schedule.start is None:
+            first = max(reply.now / SECOND, (reply.last or reply.since) / SECOND + gap)
+        elif reply.last:
+            first = max(first, reply.last / SECOND + gap)
         if first != job._due:
             self._ticks.arm(job, first)
 
     def _catch_up(self, job: Job, reply: Reply) -> None:
+        if not job._options.catch_up:
+            return
         now, after = reply.now / SECOND, (reply.last or reply.since) / SECOND
         if job._options.max_lateness is not None:
             after = max(after, now - job._options.max_lateness - 2e-6)
@@ -73,4 +84,4 @@ class Joining:
             run = Run(job, missed, job)
             # It was within max_lateness just now, and must not fall out of it on the way.
             run._seen, run._grace = now, now - missed
-            self._dispatch(run)
+            self._admission.dispatch(run)

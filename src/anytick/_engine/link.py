@@ -41,6 +41,7 @@ class Link:
     def __init__(self, store: LockStore, timers: Timers) -> None:
         self.store = store
         self.timeline = Timeline(timers.wall.offset + (store._lead or 0.0))
+        self.has_answered = store._lead is not None
         self._timers = timers
         self._clock = current_clock()
         self._queue: deque[Batch] = deque()
@@ -123,7 +124,7 @@ class Link:
             self._queue.clear()
         now = self._timers.time()
         if batch.replies is not None:
-            self._failures = 0
+            self._failures, self.has_answered = 0, True
             if self.timeline.observe(batch.replies[-1].now / SECOND, batch.sent, now):
                 self._timers.rebuild()
             later, self._later = self._later, []

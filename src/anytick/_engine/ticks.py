@@ -55,6 +55,11 @@ class Ticks:
         job._fn = job._due = None
         job._args = ()
 
+    def give_up(self, job: Job) -> None:
+        """Call this while handling the error of the job's schedule."""
+        logger.exception("the schedule of job %r failed, so the job is retired", job.name)
+        self.retire(job)
+
     def job_of(self, run: Run) -> Job | None:
         """The active job whose schedule `run` is a tick of, unless that has changed since."""
         job = run.job if run._slots is None else run._slots.job
@@ -96,9 +101,9 @@ class Ticks:
                     missed, run._seen = following, seen
                     following = cadence.following(due, seen)
             except Exception:
-                logger.exception("the schedule of job %r failed, so the job is retired", job.name)
-                following = None
-            self.arm(job, following)
+                self.give_up(job)
+            else:
+                self.arm(job, following)
         self._dispatch(run)
         if missed is not None:
             first = moment(missed + cadence.timeline.to_epoch, cadence.zone)
