@@ -5,12 +5,14 @@ import math
 from heapq import heappop, heappush
 
 import uvloop
+from anyio import to_thread
 
 
 class VirtualUvloop(uvloop.Loop):
-    def __init__(self, source):
+    def __init__(self, source, patience):
         super().__init__()
         self._source, self._timers, self._busy = source, [], True
+        self._patience = patience
         super().call_soon(self._turn)
 
     def time(self):
@@ -36,12 +38,13 @@ class VirtualUvloop(uvloop.Loop):
         timers, source = self._timers, self._source
         while timers and timers[0].cancelled():
             heappop(timers)
-        if timers and not self._busy and not source.autojump_threshold:
+        held = self._patience(to_thread.current_default_thread_limiter().statistics().borrowers)
+        if timers and not self._busy and not held:
             source.now = max(source.now, timers[0].when())
         self._busy = False
         while timers and timers[0].when() <= source.now:
             self.call_soon(self._fire, heappop(timers))
-        if source.autojump_threshold and not self._busy:
+        if held and not self._busy:
             super().call_later(0.001, self._turn)
         else:
             super().call_soon(self._turn)

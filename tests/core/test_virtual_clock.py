@@ -1,3 +1,4 @@
+import asyncio
 import time
 from datetime import datetime
 
@@ -48,6 +49,29 @@ async def test_time_stands_still_while_a_jobs_thread_works(clock):
         scheduler.add(job, fixed_rate=10, timeout=1)
         await anyio.sleep(25)
     assert ends == [at(0), at(10), at(20)]
+
+
+async def test_time_waits_for_a_thread_that_an_async_job_starts(scheduler, clock):
+    async def job():
+        await anyio.to_thread.run_sync(time.sleep, 0.02)
+        return clock.now()
+
+    scheduler.call_every(1, int)
+    assert await scheduler.call_later(5, job).wait() == at(5)
+
+
+def test_time_waits_for_asyncios_own_threads():
+    async def main():
+        with anyio.fail_after(1):
+            await asyncio.to_thread(time.sleep, 0.02)
+        return anyio.current_time()
+
+    assert VirtualClock().run(main) == 0
+
+
+async def test_a_thread_that_waits_for_virtual_time_does_not_stop_it(clock):
+    await anyio.to_thread.run_sync(anyio.from_thread.run, anyio.sleep, 3600)
+    assert clock.now() == at(3600)
 
 
 def test_bad_arguments():

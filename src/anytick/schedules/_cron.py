@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from calendar import monthrange
 from datetime import date, datetime, tzinfo
-from functools import cache, lru_cache
+from functools import lru_cache
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from anytick._clock import current_clock
 from anytick.schedules._civil import CivilBase, Exclude, Immutable, Nonexistent
-from anytick.schedules._cron_fields import Pattern, parse
+from anytick.schedules._cron_fields import Pattern, parse, split
 from anytick.schedules._zones import (
     DAY,
     FIRST,
@@ -26,37 +26,39 @@ from anytick.schedules._zones import (
 if TYPE_CHECKING:
     from croniter import croniter
 
-_ANY = ("*",)
 _croniter_in_use = Lock()
 
 
-@cache
-def _croniter() -> "croniter[float]":
-    """Return the one iterator that every search borrows, since building one costs as much."""
+def _croniter(pattern: Pattern) -> "croniter[float]":
+    """Hand croniter plain lists, and the day fields only where it would read them as we do."""
     from croniter import croniter  # slow to import, and many programs have no cron job
 
+    days = pattern.days
+    fields = (
+        _listed(pattern.minutes, 60),
+        _listed(pattern.hours, 24),
+        _listed(days.days, 31) if days.plain else "*",
+        _listed(days.months, 12),
+        _listed(days.weekdays, 7) if days.plain else "*",
+        _listed(pattern.seconds, 60),
+    )
     # The longest wait, for a 29 February on a given weekday, is 40 years.
-    return croniter("* * * * * *", 0, day_or=False, max_years_between_matches=50)
+    return croniter(" ".join(fields), 0, day_or=False, max_years_between_matches=50)
+
+
+def _listed(values: tuple[int, ...], possible: int) -> str:
+    return "*" if len(values) == possible else ",".join(map(str, values))
 
 
 class _Ticks:
     """The ticks of a pattern in a zone. Jobs share one, and with it the latest answers."""
 
-    __slots__ = ("_earlier", "_fields", "_latest", "_shift", "_text", "_zone", "pattern")
+    __slots__ = ("_earlier", "_latest", "_search", "_shift", "_text", "_zone", "pattern")
 
     def __init__(self, expression: str, zone: tzinfo, shift: bool) -> None:
-        self.pattern = seconds, minutes, hours, days, _ = parse(expression)
+        self.pattern = parse(expression)
         self._text, self._zone, self._shift = expression, zone, shift
-        # croniter is given the day fields only where it would read them as we do.
-        plain = days.plain
-        self._fields: list[Any] = [
-            minutes,
-            hours,
-            days.days if plain and len(days.days) < 31 else _ANY,
-            days.months,
-            days.weekdays if plain and len(days.weekdays) < 7 else _ANY,
-            seconds,
-        ]
+        self._search = _croniter(self.pattern)
         # Two answers are kept, as a job may look one tick beyond the one that it waits for.
         self._latest = self._earlier = (0, 0)
 
@@ -78,12 +80,11 @@ class _Ticks:
         return found
 
     def _wall_after(self, wall: int) -> int | None:
-        days, search = self.pattern.days, _croniter()
+        days = self.pattern.days
         while wall < LAST:
             with _croniter_in_use:
-                search.expanded = self._fields
                 try:
-                    wall = int(search.get_next(float, wall))
+                    wall = int(self._search.get_next(float, wall))
                 except ValueError:  # past the year 9999
                     return None
             if days.plain:
@@ -124,6 +125,11 @@ class CronExpression(Immutable):
         self.__dict__.update(
             expression=expression, zone=zone, _ticks=_ticks_of(expression, zone, True)
         )
+
+    @property
+    def fields(self) -> list[str]:
+        """The five or six fields as written, or those that a macro stands for."""
+        return split(self.expression)
 
     def next_fire_time(self, after: datetime | None = None) -> datetime:
         """Return the first fire time after `after`."""

@@ -107,14 +107,9 @@ def parse(expression: str) -> Pattern:
             f"Invalid cron expression {expression[:40]!r}...: it has {len(expression):,} "
             f"characters and the limit is {MAX_LENGTH:,}; use ranges and steps"
         )
-    fields = expression.split()
     try:
-        if len(fields) == 5:
-            second, (minute, hour, day, month, weekday) = "0", fields
-        elif len(fields) == 6:
-            second, minute, hour, day, month, weekday = fields
-        else:
-            return parse(_expand_macro(fields))
+        fields = split(expression)
+        second, minute, hour, day, month, weekday = ["0", *fields][-6:]
         return Pattern(
             _values(_SECOND, second),
             _values(_MINUTE, minute),
@@ -124,11 +119,15 @@ def parse(expression: str) -> Pattern:
         )
     except ValueError as error:
         raise ValueError(
-            f"Invalid cron expression {expression!r}: {error}{_hint(fields)}"
+            f"Invalid cron expression {expression!r}: {error}{_hint(expression.split())}"
         ) from None
 
 
-def _expand_macro(fields: list[str]) -> str:
+def split(expression: str) -> list[str]:
+    """Return the five or six fields, expanding a macro."""
+    fields = expression.split()
+    if len(fields) in (5, 6):
+        return fields
     if not fields or not fields[0].startswith("@"):
         raise ValueError(
             f"it has {len(fields)} field{'s' * (len(fields) != 1)}, but needs 5 ({_LAYOUT}) or 6 "
@@ -137,7 +136,7 @@ def _expand_macro(fields: list[str]) -> str:
     macro = " ".join(fields)
     if macro.upper() not in _MACROS:
         raise ValueError(f"{macro!r} is not one of {', '.join(_MACROS).lower()}")
-    return _MACROS[macro.upper()]
+    return _MACROS[macro.upper()].split()
 
 
 def _hint(fields: list[str]) -> str:

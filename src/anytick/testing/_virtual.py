@@ -1,6 +1,7 @@
 """Virtual time, on either backend."""
 
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from math import inf
@@ -11,10 +12,12 @@ import anyio
 from anytick._clock import Clock, using
 from anytick._errors import needs_extra
 from anytick._values import Duration, seconds, utc
-from anytick.testing._loop import VirtualLoop, VirtualTime
+from anytick.testing._asyncio import VirtualLoop, VirtualTime
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+_GRACE = 2.0
 
 
 class VirtualClock(Clock):
@@ -31,6 +34,7 @@ class VirtualClock(Clock):
         self._epoch = start.timestamp()
         self._source: Any = VirtualTime()
         self._holds = 0
+        self._threads: dict[object, float] = {}
         self._watchers: list[Callable[[], None]] = []
 
     def run(
@@ -60,12 +64,10 @@ class VirtualClock(Clock):
     @contextmanager
     def hold(self) -> Iterator[None]:
         self._holds += 1
-        self._source.autojump_threshold = inf
         try:
             yield
         finally:
             self._holds -= 1
-            self._source.autojump_threshold = inf if self._holds else 0
 
     @contextmanager
     def watch(self, wake: Callable[[], None]) -> Iterator[None]:
@@ -75,17 +77,29 @@ class VirtualClock(Clock):
         finally:
             self._watchers.remove(wake)
 
+    def _patience(self, threads: Iterable[object]) -> float:
+        """How many real seconds an idle loop waits before it jumps.
+
+        The program's own threads get a grace only, since one may wait for virtual time to pass.
+        """
+        now = time.monotonic()
+        self._threads = {thread: self._threads.get(thread, now) for thread in threads}
+        if self._holds:
+            return inf
+        return _GRACE if any(now - seen < _GRACE for seen in self._threads.values()) else 0
+
     @contextmanager
     def _installed(self, backend: str, **options: Any) -> Iterator[dict[str, Any]]:
         """Yield the backend's options. Time goes on from where an earlier run left it."""
         source: Any
         if backend == "trio":
             with needs_extra("trio", "the trio backend"):
-                from trio.testing import MockClock
-            source = options["clock"] = MockClock(autojump_threshold=0)
+                from anytick.testing._trio import VirtualTrio
+            options["instruments"] = [instrument := VirtualTrio(self._patience)]
+            source = options["clock"] = instrument.clock
         elif backend == "asyncio":
             source = VirtualTime()
-            options["loop_factory"] = lambda: VirtualLoop(source)
+            options["loop_factory"] = lambda: VirtualLoop(source, self._patience)
         else:
             raise ValueError(f"backend must be 'asyncio' or 'trio', got {backend!r}")
         source.jump(self.monotonic())

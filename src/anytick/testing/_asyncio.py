@@ -1,19 +1,22 @@
-"""What asyncio lacks of trio's `MockClock`."""
+"""Virtual time on asyncio."""
 
 import asyncio
 import itertools
 import math
 import selectors
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from typing import Any
 
+from anyio.to_thread import current_default_thread_limiter
+
+_Ready = list[tuple[selectors.SelectorKey, int]]
+
 
 class VirtualTime:
-    """Has the members of `MockClock` that the virtual clock uses."""
+    """Has the members of trio's `MockClock` that the virtual clock uses."""
 
     now = 0.0
-    autojump_threshold = 0.0
 
     def current_time(self) -> float:
         return self.now
@@ -25,11 +28,13 @@ class VirtualTime:
 class VirtualLoop(asyncio.SelectorEventLoop):
     """Where it would sleep until a timer is due, it moves the time to that timer."""
 
-    def __init__(self, source: VirtualTime) -> None:
+    def __init__(self, source: VirtualTime, patience: Callable[[Iterable[object]], float]) -> None:
+        self._patience = patience
+        self._threads: set[object] = set()
         self._source = source
         self._timers: list[tuple[float, int, asyncio.TimerHandle]] = []
         self._order = itertools.count()
-        super().__init__(_Selector(self._may_jump, self._jump))
+        super().__init__(_Selector(self._wait))
 
     def time(self) -> float:
         return self._source.now
@@ -49,28 +54,28 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
         await super().shutdown_default_executor()  # a time limit would pass at once
 
-    def _may_jump(self) -> bool:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        future = super().run_in_executor(executor, func, *args)
+        self._threads.add(future)
+        future.add_done_callback(self._threads.discard)
+        return future
+
+    def _wait(self, select: Callable[[float | None], _Ready]) -> _Ready:
         timers = self._timers
         while timers and (timers[0][0] <= self._source.now or timers[0][2].cancelled()):
             heappop(timers)
-        return bool(timers) and not self._source.autojump_threshold
-
-    def _jump(self) -> None:
-        self._source.now = self._timers[0][0]
+        threads = [*self._threads, *current_default_thread_limiter().statistics().borrowers]
+        patience = self._patience(threads) if timers else math.inf
+        ready = select(None if patience == math.inf else patience)
+        if not ready and patience != math.inf:
+            self._source.now = timers[0][0]
+        return ready
 
 
 class _Selector(selectors.DefaultSelector):
-    def __init__(self, may_jump: Callable[[], bool], jump: Callable[[], None]) -> None:
+    def __init__(self, wait: Callable[[Callable[[float | None], _Ready]], _Ready]) -> None:
         super().__init__()
-        self._may_jump = may_jump
-        self._jump = jump
+        self._wait = wait
 
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout == 0:
-            return super().select(0)
-        if not self._may_jump():
-            return super().select(timeout)
-        ready = super().select(0)
-        if not ready:
-            self._jump()
-        return ready
+    def select(self, timeout: float | None = None) -> _Ready:
+        return super().select(0) if timeout == 0 else self._wait(super().select)

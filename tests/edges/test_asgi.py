@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import httpx2 as httpx
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount, Route
+from starlette.testclient import TestClient
+
+from anytick.asgi import health, lifespan
+from helpers import FlakyStore, free_port, wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+
+
+@pytest.mark.parametrize(("fault", "code"), [(None, 200), ("down", 503)])
+def test_health(backend, fault, code):
+    store = FlakyStore()
+    store.fault = fault
+    routes = [Route("/route", health), Mount("/mount", health)]
+    app = Starlette(routes=routes, lifespan=lifespan(lock=store))
+    with TestClient(app, backend=backend) as client:
+        for path in ("/route", "/mount/"):
+            response = client.get(path)
+            assert (response.status_code, response.json()["healthy"]) == (code, fault is None)
+    assert TestClient(Starlette(routes=routes)).get("/route").status_code == 503
+
+
+def test_an_unknown_option_is_refused_where_it_is_written():
+    with pytest.raises(TypeError, match="lokc"):
+        lifespan(lokc="memory")
+
+
+@pytest.mark.parametrize(
+    "server", ["uvicorn --port {}", "hypercorn --worker-class trio --bind 127.0.0.1:{}"]
+)
+def test_four_workers_start_each_tick_once_and_drain(tmp_path, server):
+    port, log, workers = free_port(), tmp_path / "log", set()
+    command = [sys.executable, "-m", *server.format(port).split(), "web_app:app", "--workers", "4"]
+    environment = os.environ | {"ANYTICK_LOCK_URL": f"sqlite:///{tmp_path}/locks.db"}
+
+    def dues(word):
+        lines = [line.split() for line in log.read_text().splitlines()]
+        return [datetime.fromisoformat(line[1]) for line in lines if line[:1] == [word]]
+
+    def all_are_up():
+        with suppress(httpx.TransportError):
+            answer = httpx.get(f"http://127.0.0.1:{port}/jobs", trust_env=False).json()
+            assert answer["jobs"] == ["web_app.send_digest"]
+            workers.add(answer["worker"])
+        return len(workers) > 1
+
+    with (
+        log.open("a") as out,
+        subprocess.Popen(command, cwd=EXAMPLES, env=environment, stdout=out) as process,
+    ):
+        try:
+            wait_until(all_are_up, 90)
+            assert httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).status_code == 200
+            seen = len(dues("started"))
+            wait_until(lambda: len(dues("started")) > max(seen + 3, len(dues("finished"))))
+        finally:
+            process.terminate()
+    started = dues("started")
+    assert len(set(started)) == len(started)
+    assert started[-3:] == [started[-3] + timedelta(seconds=n) for n in range(3)]
+    assert dues("finished") == started

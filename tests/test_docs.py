@@ -1,0 +1,95 @@
+"""Every example in the manual runs."""
+
+import re
+import runpy
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import anyio
+import pytest
+
+import anytick
+from anytick import open_scheduler
+from anytick.locks import InProcessDistributedLock
+from helpers import since_start
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = [
+    pytest.param(language, code, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, (language, code) in enumerate(
+        re.findall(r"```(python|toml|yaml)\n(.*?)```", page.read_text(), re.DOTALL)
+    )
+]
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS)
+def test_block(tmp_path, language, code):
+    if language != "python":
+        from anytick.settings import load_settings
+
+        (tmp_path / f"anytick.{language}").write_text(code)
+        assert load_settings(tmp_path / f"anytick.{language}")
+        return
+    (tmp_path / "example.py").write_text(code)
+    runner = ["-m", "pytest", "-q"] if "def test_" in code else []
+    command = [sys.executable, *runner, "example.py"]
+    if "serve()" in code:  # it runs until it is told to stop
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline()
+            process.terminate()
+            process.communicate(timeout=60)
+        assert process.returncode == 0
+        return
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text()
+    members = [name for name in vars(anytick.Scheduler) if not name.startswith("_")]
+    names = [*anytick.__all__, *anytick.locks.__all__, *members]
+    assert [name for name in names if not re.search(rf"\b{name}\b", reference)] == []
+
+
+def test_quickstart(backend):
+    command = [sys.executable, ROOT / "docs/examples/quickstart.py", backend]
+    output = subprocess.check_output(command, text=True, timeout=60)
+    said = [line.partition(" ")[2] for line in output.splitlines()]
+    assert {"cron", "fixed rate", "fixed delay", "one-off starts"} < set(said)
+    assert said[-3:] == ["leaving the block", "one-off ends", "drained"]
+
+
+async def test_tenant_jobs_follow_their_table(clock, tmp_path, caplog):
+    tenant_jobs = runpy.run_path(ROOT / "docs/examples/tenants.py")["TenantJobs"]
+    database, locks, runs = tmp_path / "app.db", InProcessDistributedLock(), []
+
+    def change(script):
+        with closing(sqlite3.connect(database)) as connection:
+            connection.executescript(script)
+
+    async def work(tenant):
+        runs.append((since_start(anytick.current_run().due), tenant))
+
+    change("""CREATE TABLE tenants (id, cron, zone);
+        INSERT INTO tenants VALUES ('bad', 'x', 'UTC'), ('a', '* * * * *', 'UTC'),
+            ('b', '*/2 * * * *', 'Asia/Tokyo')""")
+    async with open_scheduler(lock=locks) as one, open_scheduler(lock=locks) as other:
+        for worker in (one, other):
+            worker.discover(tenant_jobs(worker, database, work))
+        await anyio.sleep(130)
+        change("DELETE FROM tenants WHERE id = 'a'; UPDATE tenants SET cron = '*/5 * * * *'")
+        await anyio.sleep(200)
+    assert sorted(runs) == [(60, "a"), (120, "a"), (120, "b"), (300, "b"), (300, "bad")]
+    assert "tenant bad: Invalid cron expression" in caplog.text
