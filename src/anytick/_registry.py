@@ -30,7 +30,7 @@ class Registry:
         return (
             isinstance(job, Job)
             and self._ticks.jobs.get(job.id) is job
-            and (job._slots is None or not self._is_claiming(job))
+            and (job._slots is None or not self._admission.is_claiming(job))
         )
 
     def schedule(
@@ -59,7 +59,7 @@ class Registry:
             )
         job = self._make(name, fn, (), declaration)
         if old is not None and replace:
-            self._swap(old, job)
+            self._swap(old, job, fn)
         else:
             self._enter(job, self._ticks.first(job._cadence))
         if job._fn is not None and (old is None or _is_unique(options)):
@@ -135,10 +135,10 @@ class Registry:
         ):
             Joining(job, link, self._admission).send()
 
-    def _swap(self, old: Job, new: Job) -> None:
+    def _swap(self, old: Job, new: Job, fn: Callable[[], Any]) -> None:
         same = old.schedule == new.schedule and old._options.lock == new._options.lock
         first = old._due if same else self._ticks.first(new._cadence)
-        claiming = not same and self._is_claiming(old)
+        claiming = not same and self._admission.is_claiming(old)
         new._paused = old._paused
         if (slots := old._slots) is not None:
             new._slots, slots.job = slots, new
@@ -152,20 +152,14 @@ class Registry:
             if first is not None:
                 self._ticks.arm(new, first)
             for run in self._admission.unstarted_of(new):
-                assert new._fn is not None
-                run.job, run._call = new, new._fn
-                run._handle = run._handle if run._manual else new
+                if run._manual or run._cadence is new._cadence:
+                    run.job, run._call = new, fn
+                    run._handle = run._handle if run._manual else new
         else:
             self._enter(new, first)
             self._admission.withdraw_ticks(new, SkipReason.CANCELLED)
         if slots is not None:
             self._admission.seat_waiting(slots)
-
-    def _is_claiming(self, job: Job) -> bool:
-        return not job._cadence.repeating and any(
-            run._task is not None and (run._asking or run._nap is None) and not run._manual
-            for run in self._admission.unstarted_of(job)
-        )
 
     def _check_lock(self, name: str, fn: Callable[..., Any], options: Options) -> None:
         if self._runner.locks is None:

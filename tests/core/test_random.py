@@ -30,6 +30,11 @@ from helpers import START, FlakyStore, at, since_start
 LOCKS = {"a": True, "b": "shared", "c": "shared", "d": False, "e": False}
 
 
+def pending(job):
+    """When a cron job's pending tick is due, even while it is paused."""
+    return job._due - START.timestamp()
+
+
 class Node:
     def __init__(self, history):
         self.history, self.scope = history, anyio.CancelScope()
@@ -47,12 +52,11 @@ class Node:
     def note(self, event):
         self.history.events[type(event)] += 1
         if isinstance(event, RunStarted):
-            self.reported[event.job].append(since_start(event.run.due))
+            self.reported[event.job.name].append(since_start(event.run.due))
         elif isinstance(event, TickSkipped):
-            self.reported[event.job].append(since_start(event.due))
+            self.reported[event.job.name].append(since_start(event.due))
             if event.reason == "missed":
-                now = since_start(self.history.clock.now())
-                self.missed[event.job].append((since_start(event.due), now))
+                self.missed[event.job].append((since_start(event.due), pending(event.job)))
 
 
 class History:
@@ -123,13 +127,14 @@ class History:
         )
         self.slots_of[job] = slots
         self.handles.append(job)
-        if isinstance(schedule, CronSchedule) and old is None:
-            self.watched.append([node, job, schedule, self.clock.now(), None])
+        # A node that has never heard from its store is only guessing at the time.
+        if isinstance(schedule, CronSchedule) and node.scheduler._runner.link.has_answered:
+            self.watched.append([node, job, schedule, pending(job), None])
 
     def unwatch(self, *jobs):
         for entry in self.watched:
             if entry[1] in jobs and entry[4] is None:
-                entry[4] = self.clock.now()
+                entry[4] = pending(entry[1])
 
     async def act(self, group):
         chance, clock = self.chance, self.clock
@@ -161,9 +166,7 @@ class History:
             case "stall":
                 clock.stall(chance.choice([3, 25, 90]))
             case "step":
-                await anyio.sleep(0.5)
                 clock.step_wall(chance.choice([-30, -4, 12, 200]))
-                self.unwatch(*(entry[1] for entry in self.watched if entry[1].options.lock))
             case "fault":
                 self.store.fault = chance.choice(["down", "frozen", "deaf", None, None, None])
             case "shut down":
@@ -198,14 +201,12 @@ class History:
             self.check_ticks(*entry)
         return self.faults
 
-    def check_ticks(self, node, job, schedule, since, until):
-        reported = [
-            due for each, dues in node.reported.items() if each.name == job.name for due in dues
-        ]
-        while since_start(since := schedule.next_after(since)) < since_start(until) - 100:
-            due = since_start(since)
-            stalled = any(first <= due <= last for first, last in node.missed[job])
-            self.expect(due in reported or stalled, "a tick was neither run nor reported")
+    def check_ticks(self, node, job, schedule, due, until):
+        while due < until:
+            stalled = any(first <= due < following for first, following in node.missed[job])
+            known = stalled or due in node.reported[job.name]
+            self.expect(known, "a tick was neither run nor reported")
+            due = since_start(schedule.next_after(at(due)))
 
 
 ACTIONS = ["cancel", "pause", "resume", "resume", "run_now", "run_now", "reschedule"]

@@ -107,6 +107,13 @@ class Admission:
             if not run._manual:
                 self.withdraw(run, reason)
 
+    def is_claiming(self, job: Job) -> bool:
+        """Whether `job` is a one-off whose claim is on its way to the store."""
+        return not job._cadence.repeating and any(
+            run._cadence is job._cadence and run._task and (run._asking or run._nap is None)
+            for run in self.unstarted_of(job)
+        )
+
     def unstarted_of(self, job: Job) -> list[Run]:
         """Youngest first, so that withdrawing one does not start the next."""
         if (slots := job._slots) is None:

@@ -81,9 +81,9 @@ class Runner:
             return
         self.admission.closed = True
         self.closing.set()
-        claiming = {run._handle for run in self.admission.unstarted if run._task is not None}
         jobs = [*self.ticks.jobs.values()]
-        pending = [job for job in jobs if not job._cadence.repeating and job not in claiming]
+        one_offs = (job for job in jobs if not job._cadence.repeating)
+        pending = [job for job in one_offs if not (job._slots and self.admission.is_claiming(job))]
         for job in jobs:
             self.ticks.retire(job)
         for job in pending:

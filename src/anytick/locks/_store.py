@@ -248,7 +248,9 @@ class Lease:
         return f"<Lease on {self.name!r}, fence {self.fence}>"
 
     def _extension(self) -> Step:
-        return Step(self.name, self._owner, max(1, micros(self._ttl)), job=self._job)
+        # A run's lock outlasts its scope by a hair, so that even at a tie the run ends first.
+        ttl = max(1, micros(self._ttl)) + (10 if self._job else 0)
+        return Step(self.name, self._owner, ttl, job=self._job)
 
     def _take(self, ttl: float) -> Step:
         self._ttl = ttl
