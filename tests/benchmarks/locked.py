@@ -1,0 +1,81 @@
+"""Locked jobs that are all due in the same second, on real stores and in real processes."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from datetime import UTC, datetime
+
+import anyio
+
+PERIOD = 3
+starts = []
+
+
+async def job():
+    starts.append(time.time())
+    await anyio.lowlevel.checkpoint()
+
+
+async def anytick_node(kind, url, namespace, size):
+    from anytick import Every, open_scheduler
+    from anytick.locks import PostgresAdvisoryLock, as_provider
+
+    make = PostgresAdvisoryLock if kind == "advisory" else as_provider
+    async with open_scheduler(lock=make(url, namespace=namespace)) as scheduler:
+        print("ready", flush=True)
+        first = float(await anyio.to_thread.run_sync(sys.stdin.readline))
+        schedule = Every(PERIOD * max(1, size // 3000), datetime.fromtimestamp(first, UTC))
+        for n in range(size):
+            scheduler.add(job, schedule=schedule, name=f"job {n}", lock=True)
+        await anyio.sleep(first + schedule.interval - 0.5 - time.time())
+
+
+async def apscheduler4_node(kind, url, namespace, size):
+    from apscheduler import AsyncScheduler
+    from apscheduler.datastores.sqlalchemy import SQLAlchemyDataStore
+    from apscheduler.triggers.date import DateTrigger
+
+    store = SQLAlchemyDataStore(url.replace("postgresql:", "postgresql+asyncpg:"))
+    async with AsyncScheduler(store) as scheduler:
+        scheduler.task_defaults.max_running_jobs = None
+        print("ready", flush=True)
+        first = float(await anyio.to_thread.run_sync(sys.stdin.readline))
+        for _ in range(size):
+            await scheduler.add_schedule(job, DateTrigger(datetime.fromtimestamp(first, UTC)))
+        assert time.time() < first, "adding the jobs took too long"
+        await scheduler.start_in_background()
+        while len(starts) < size:
+            await anyio.sleep(0.1)
+        await anyio.sleep(2)
+        print(json.dumps(starts), flush=True)
+        os._exit(0)
+
+
+def measure(python, contender, kind, url, nodes, size):
+    """Seconds from the due time until the last of the jobs has started."""
+    command = [python, __file__, contender, kind, url, uuid.uuid4().hex, str(size)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen(command, **pipes) for _ in range(nodes)]
+    try:
+        for process in processes:
+            assert process.stdout.readline() == "ready\n"
+        to_register = size / 100 if contender == "APScheduler 4" else size * nodes / 5000
+        due = int(time.time() + to_register) + 2
+        for process in processes:
+            print(due, file=process.stdin, flush=True)
+        started = [when for p in processes for when in json.loads(p.communicate()[0])]
+    finally:
+        for process in processes:
+            process.kill()
+    assert len(started) == size, f"{len(started)} runs of {size} jobs"
+    return max(started) - due
+
+
+if __name__ == "__main__":
+    contender, *arguments, size = sys.argv[1:]
+    node = apscheduler4_node if contender == "APScheduler 4" else anytick_node
+    anyio.run(node, *arguments, int(size), backend="trio" if "trio" in contender else "asyncio")
+    print(json.dumps(starts))

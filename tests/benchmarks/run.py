@@ -1,0 +1,135 @@
+"""Measure anytick beside its peers, and print the tables of docs/performance.md."""
+
+import argparse
+import json
+import platform
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import locked
+from contenders import CONTENDERS
+from workloads import WORKLOADS
+
+HERE = Path(__file__).parent
+PEERS = ("APScheduler 3", "APScheduler 4", "aiocron")
+PARTS = ("peers", "sizes", "locks", "soak")
+APSCHEDULER_4 = ["apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]"]
+
+
+def python_for(contender):
+    """The two APSchedulers share an import name, so the newer one gets its own environment."""
+    if contender != "APScheduler 4":
+        return sys.executable
+    folder = HERE / "__pycache__/apscheduler4"
+    if not (folder / "ready").exists():
+        subprocess.check_call([sys.executable, "-m", "venv", folder])
+        subprocess.check_call([folder / "bin/pip", "install", "--quiet", *APSCHEDULER_4])
+        (folder / "ready").touch()
+    return folder / "bin/python"
+
+
+def medians(names, columns, repeat):
+    """Run each workload for each column, a contender and a scale, taking turns."""
+    samples = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        for _ in range(repeat):
+            for column, (contender, scale) in columns.items():
+                size = max(100, int(WORKLOADS[name][1] * scale))
+                command = [python_for(contender), HERE / "workloads.py", name, contender, str(size)]
+                for label, value in json.loads(subprocess.check_output(command)).items():
+                    samples[label][column].append(value)
+    return {
+        label: {column: statistics.median(values) for column, values in row.items()}
+        for label, row in samples.items()
+    }
+
+
+def number(value):
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 3 else f"{value:.2f}"
+
+
+def line(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def heading(*cells):
+    print()
+    line(*cells)
+    line("---", *["--:"] * (len(cells) - 1))
+
+
+def ratio(above, below):
+    return f"{above / below:.2f}x" if above and below else ""
+
+
+def peers(options):
+    # At full size APScheduler 4 falls behind, or takes many minutes.
+    columns = {
+        name: (name, options.scale / (10 if "4" in name else 1)) for name in options.contenders
+    }
+    rows = medians(options.only, columns, options.repeat)
+    heading("Workload", *columns)
+    for label, row in rows.items():
+        line(label, *(number(row.get(column)) for column in columns))
+    heading("Workload", "best peer / anytick", "anytick / anyio floor", "the same on trio")
+    for label, row in rows.items():
+        if best := min((row[peer] for peer in PEERS if peer in row), default=None):
+            pairs = [("anytick", "anyio floor"), ("anytick, trio", "trio floor")]
+            floors = [ratio(row.get(ours), row.get(floor)) for ours, floor in pairs]
+            line(label, ratio(best, row.get("anytick")), *floors)
+
+
+def sizes(options):
+    scales = {"a tenth": 0.1, "as above": 1, "ten times": 10}
+    columns = {column: ("anytick", scale * options.scale) for column, scale in scales.items()}
+    heading("Workload", *columns)
+    for label, row in medians(options.only, columns, options.repeat).items():
+        line(label, *(number(row.get(column)) for column in columns))
+
+
+def locks(options):
+    sys.path.insert(0, str(HERE.parent))
+    import servers
+
+    def cell(contender, nodes, scale=1, repeat=options.repeat):
+        size = int(1000 * scale * options.scale)
+        arguments = (python_for(contender), contender, kind, server.url, nodes, size)
+        return number(1000 * statistics.median(locked.measure(*arguments) for _ in range(repeat)))
+
+    heading(
+        "Store", "1 node", "3 nodes", "10 nodes", "1 node, trio", "a tenth", "ten times", PEERS[1]
+    )
+    for kind in options.stores:
+        with servers.SERVERS[kind]() as server:
+            cells = [cell("anytick", nodes) for nodes in (1, 3, 10)]
+            cells += [cell("anytick, trio", 1), cell("anytick", 1, 0.1), cell("anytick", 1, 10)]
+            compare = kind == "postgres" and PEERS[1] in options.contenders
+            line(kind, *cells, cell(PEERS[1], 1, repeat=1) if compare else "")
+
+
+def soak(options):
+    heading("Backend", "Runs", "Memory blocks", "Peak RSS, MB")
+    for backend in ("asyncio", "trio"):
+        total = str(int(10**6 * options.scale))
+        subprocess.check_call([sys.executable, HERE / "soak.py", backend, total])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=[*WORKLOADS])
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=[*CONTENDERS])
+    parser.add_argument(
+        "--stores", nargs="+", default=["redis", "sqlite", "postgres", "advisory", "mariadb"]
+    )
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    chosen = parser.parse_args()
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    for part in chosen.parts:
+        globals()[part](chosen)
