@@ -7,6 +7,7 @@ from typing import Any
 from anytick._clock import Timeline
 from anytick._values import utc
 from anytick.schedules import AnySchedule, At, Every, FixedDelay, FixedRate
+from anytick.schedules._civil import CivilBase
 from anytick.schedules._timers import next_on_grid
 
 _LATEST = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
@@ -119,6 +120,18 @@ class Civil(Cadence):
         return exact.timestamp()
 
 
+class BuiltInCivil(Civil):
+    """One whose answers need no checking, and come as numbers."""
+
+    def __init__(self, schedule: CivilBase, timeline: Timeline) -> None:
+        super().__init__(schedule, timeline)
+        self.zone = schedule.zone
+
+    def following(self, due: float, now: float) -> float | None:
+        tick: int | None = self.schedule._next_tick(int(due if due > now else now))
+        return tick
+
+
 def cadence_of(
     schedule: AnySchedule, loop: Timeline, wall: Timeline, store: Timeline | None
 ) -> Cadence:
@@ -127,6 +140,8 @@ def cadence_of(
         return Anchored(schedule, store)
     if type(schedule) in (Every, FixedRate, FixedDelay):
         return Interval(schedule, store or loop)  # type: ignore[arg-type]
+    if isinstance(schedule, CivilBase) and type(schedule).next_after is CivilBase.next_after:
+        return BuiltInCivil(schedule, store or wall)
     if hasattr(schedule, "next_after"):
         return Civil(schedule, store or wall)
     return Cadence(schedule, loop)

@@ -128,7 +128,7 @@ async def anyio_floor():
         nonlocal nap
         while True:
             now = anyio.current_time()
-            for _ in range(32):
+            for _ in range(16):
                 if not heap or heap[0][0] > now:
                     break
                 deadline, _, period, fn = heapq.heappop(heap)

@@ -14,6 +14,7 @@ import time
 import tracemalloc
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -39,7 +40,7 @@ def sync_job():
 
 
 async def probe():
-    probes.append(time.monotonic())
+    probes.append(time.time())
 
 
 def workload(size, *needs):
@@ -87,9 +88,10 @@ async def memory(peer, size):
     await each(peer, peer.later, [(9000, job)])
     tracemalloc.start()
     await each(peer, peer.later, ((chance.uniform(1000, 9000), job) for _ in range(size)))
+    figures["memory of a timer just armed, B"] = tracemalloc.get_traced_memory()[0] / size
     await anyio.sleep(0.01)
     gc.collect()
-    figures["memory of a waiting timer, B"] = tracemalloc.get_traced_memory()[0] / size
+    figures["the same once the loop has turned, B"] = tracemalloc.get_traced_memory()[0] / size
 
 
 @workload(10_000, "later")
@@ -105,8 +107,10 @@ async def interval(peer, size):
     period = max(1, size / 4000)  # or a larger size would need more than one core
     await each(peer, peer.every, [(period, period * n / size, job) for n in range(size)])
     await anyio.sleep(1.5)
-    first = time.monotonic() + 0.1
-    await each(peer, peer.every, [(0.02, 0.1, probe)])
+    first = time.time() + 0.1
+    [handle] = await each(peer, peer.every, [(0.02, 0.1, probe)])
+    if told := getattr(handle, "next_fire_time", None) or getattr(handle, "next_run_time", None):
+        first = told.timestamp()
     with cost("interval run, µs"):
         await anyio.sleep(WINDOW)
     if len(probes) > 1:
@@ -132,9 +136,13 @@ async def cron_shared(peer, size):
 
 @workload(10_000, "cron")
 async def cron_distinct(peer, size):
-    # All fire together, but no two read the same, so no search can be shared.
+    # All fire in the next minutes, but at different times later on, so no search can be shared.
+    now = datetime.now(ZoneInfo(ZONE))
+    minutes = ",".join(str((now.minute + n) % 60) for n in range(3))
+    hours = f"{now.hour},{(now.hour + 1) % 24}"
     texts = [
-        f"*/2 0-59,{n % 60} 0-23,{n // 60 % 24} 1-31,{n // 1440 % 28 + 1} * *" for n in range(size)
+        f"*/2 {minutes},{n % 60} {hours},{n // 60 % 24} * {now.month},{n // 1440 % 12 + 1} *"
+        for n in range(size)
     ]
     with cost("the same, each with its own expression, µs", size):
         await each(peer, peer.cron, [(text, ZONE, job) for text in texts])

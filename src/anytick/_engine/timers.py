@@ -10,7 +10,7 @@ from anyio.lowlevel import current_token
 from anytick._clock import Timeline, current_clock
 from anytick._job import Job
 
-_PER_TURN = 32
+_PER_TURN = 16
 """Ticks per turn of the loop, so that a burst leaves room for the application's tasks."""
 
 

@@ -98,7 +98,11 @@ class CivilBase(Immutable, ABC):
 
         Raises `ValueError` if the search finds nothing although the schedule has not ended.
         """
-        after = second_of(instant)
+        tick = self._next_tick(second_of(instant))
+        return None if tick is None else local_time(tick, self.zone)
+
+    def _next_tick(self, after: int) -> int | None:
+        """`next_after` on instants, which spares the scheduler two datetimes a tick."""
         if after < self._first:
             after = self._first - 1
         excluded_since = None
@@ -106,9 +110,10 @@ class CivilBase(Immutable, ABC):
             tick = self._tick_after(after)
             if tick is None or tick > self._last:
                 break
-            local = local_time(tick, self.zone)
-            if self.exclude is None or not _excludes(self.exclude, day := local.date()):
-                return local
+            if self.exclude is None:
+                return tick
+            if not _excludes(self.exclude, day := local_time(tick, self.zone).date()):
+                return tick
             excluded_since = excluded_since or day
             day = self._last_excluded(self.exclude, day, excluded_since)
             after = end_of_day(day, self.zone, tick)

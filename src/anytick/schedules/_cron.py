@@ -1,6 +1,6 @@
 """Cron expressions and the schedule made of one."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from calendar import monthrange
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
@@ -40,7 +40,6 @@ def _croniter(pattern: Pattern) -> "croniter[float]":
         _listed(days.days, 31) if days.plain else "*",
         _listed(days.months, 12),
         _listed(days.weekdays, 7) if days.plain else "*",
-        _listed(pattern.seconds, 60),
     )
     # The longest wait, for a 29 February on a given weekday, is 40 years.
     return croniter(" ".join(fields), 0, day_or=False, max_years_between_matches=50)
@@ -53,12 +52,13 @@ def _listed(values: tuple[int, ...], possible: int) -> str:
 class _Ticks:
     """The ticks of a pattern in a zone. Jobs share one, and with it the latest answers."""
 
-    __slots__ = ("_earlier", "_latest", "_search", "_shift", "_text", "_zone", "pattern")
+    __slots__ = ("_earlier", "_latest", "_minute", "_search", "_shift", "_text", "_zone", "pattern")
 
     def __init__(self, expression: str, zone: tzinfo, shift: bool) -> None:
         self.pattern = parse(expression)
         self._text, self._zone, self._shift = expression, zone, shift
         self._search = _croniter(self.pattern)
+        self._minute: int | None = None
         # Two answers are kept, as a job may look one tick beyond the one that it waits for.
         self._latest = self._earlier = (0, 0)
 
@@ -80,6 +80,18 @@ class _Ticks:
         return found
 
     def _wall_after(self, wall: int) -> int | None:
+        """One search serves all the ticks of a minute."""
+        seconds, minute = self.pattern.seconds, wall - wall % 60
+        if (index := bisect_right(seconds, wall % 60)) == len(seconds):
+            found = self._minute_after(minute)
+        else:
+            found = minute if minute == self._minute else self._minute_after(minute - 1)
+        if found is None:
+            return None
+        self._minute = found
+        return found + seconds[index if found == minute else 0]
+
+    def _minute_after(self, wall: int) -> int | None:
         days = self.pattern.days
         while wall < LAST:
             with _croniter_in_use:
