@@ -18,7 +18,7 @@ from anytick.settings import load_settings
 async def send_digest() -> None:
     due = current_run().due.isoformat()
     print(f"started {due} in {os.getpid()}\n", end="", flush=True)
-    await anyio.sleep(0.5)
+    await anyio.sleep(0.8)
     print(f"finished {due}\n", end="", flush=True)
 
 

@@ -1,11 +1,15 @@
 """A scheduler for the life of a Starlette or FastAPI application."""
 
+import signal
+import threading
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Unpack
 
+import anyio
+
 from anytick import Scheduler, SchedulerOptions, open_scheduler
-from anytick.lowlevel import needs_extra
+from anytick.lowlevel import needs_extra, threadsafe
 
 with needs_extra("asgi", "anytick.asgi"):
     from starlette.responses import JSONResponse
@@ -23,9 +27,38 @@ def lifespan(
     @asynccontextmanager
     async def run(app: object) -> AsyncGenerator[dict[str, Scheduler]]:
         async with open_scheduler(*targets, **options) as scheduler:
-            yield {"scheduler": scheduler}
+            failure = None  # raised outside the task group, which would wrap it
+            async with anyio.create_task_group() as group:
+                group.start_soon(_drain_before_dying, scheduler)
+                try:
+                    yield {"scheduler": scheduler}
+                except Exception as error:
+                    failure = error
+                await scheduler.drain()
+                group.cancel_scope.cancel()
+            if failure is not None:
+                raise failure
 
     return run
+
+
+async def _drain_before_dying(scheduler: Scheduler) -> None:
+    """Put off a SIGTERM that nothing handles, and that would kill the runs with the process.
+
+    hypercorn's workers have no handler, and get that signal once the first of them has exited.
+    """
+    unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if not unhandled or threading.current_thread() is not threading.main_thread():
+        return
+    received = anyio.Event()
+    signal.signal(signal.SIGTERM, handler := threadsafe(received.set))
+    try:
+        await received.wait()
+        await scheduler.drain()
+    finally:
+        if signal.getsignal(signal.SIGTERM) is handler:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
 
 
 class _Health:

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -35,8 +36,46 @@ def test_an_unknown_option_is_refused_where_it_is_written():
         lifespan(lokc="memory")
 
 
+async def test_an_error_inside_the_lifespan_drains_and_comes_out_as_itself(clock, rec):
+    with pytest.raises(KeyError):
+        async with lifespan()(None) as state:
+            state["scheduler"].submit(rec.job(5))
+            raise KeyError
+    assert rec.ends == [5]
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+WORKER = """
+import os, signal, sys, anyio
+from anytick.asgi import lifespan
+
+async def job():
+    for _ in range(2):
+        os.kill(os.getpid(), signal.SIGTERM)
+        await anyio.sleep(0.1)
+    print("finished", flush=True)
+
+async def main():
+    async with lifespan()(None) as state:
+        state["scheduler"].call_later(0.01, job)
+        await anyio.sleep_forever()
+
+anyio.run(main, backend=sys.argv[1])
+"""
+
+
+def test_a_sigterm_that_the_server_does_not_handle_waits_for_the_drain(backend):
+    done = subprocess.run([sys.executable, "-c", WORKER, backend], capture_output=True, timeout=60)
+    assert (done.stdout, done.returncode) == (b"finished\n", -signal.SIGTERM)
+
+
 @pytest.mark.parametrize(
-    "server", ["uvicorn --port {}", "hypercorn --worker-class trio --bind 127.0.0.1:{}"]
+    "server",
+    [
+        "uvicorn --port {}",
+        "hypercorn --worker-class asyncio --bind 127.0.0.1:{}",
+        "hypercorn --worker-class trio --bind 127.0.0.1:{}",
+    ],
 )
 def test_four_workers_start_each_tick_once_and_drain(tmp_path, server):
     port, log, workers = free_port(), tmp_path / "log", set()
