@@ -179,7 +179,7 @@ class Postgres(Database):
 
 
 class PgBouncer(Postgres):
-    stop_signal = signal.SIGQUIT
+    stop_signal = signal.SIGKILL  # which other signal stops it at once depends on its version
 
     def __init__(self, behind):
         super().__init__()

@@ -114,6 +114,8 @@ class Registry:
         kind = RepeatingJob if cadence.repeating else ScheduledJob
         job: Job = kind(name, fn, args, schedule, cadence, options)
         job._paused = self.paused
+        if options.name is None:
+            self._ticks.derived_names.add(name)
         return job
 
     def _cadence(self, schedule: AnySchedule, options: Options) -> Cadence:

@@ -123,6 +123,7 @@ class Scheduler:
         self._check_open(name)
         job = self._timer(name, fn, args, kwargs, delay := seconds(delay, "delay"))
         job._paused = self._registry.paused
+        self._ticks.derived_names.add(name)
         self._ticks.jobs[job.id] = job
         self._ticks.arm(job, self._time() + delay)
         return job
@@ -188,7 +189,7 @@ class Scheduler:
 
     def get(self, name: str) -> Job | None:
         """The active job of that name; the oldest, if several have derived the same one."""
-        return self._ticks.names.get(name) or next((j for j in self.jobs if j.name == name), None)
+        return self._ticks.named(name)
 
     def cancel(self, job: Job | None) -> bool:
         """Drop an active job and its pending tick, but never a run in flight."""

@@ -151,6 +151,7 @@ def test_run_logs_drains_and_shows_in_locks(folder, backend):
         (["run", "shop.jobs", "--config", "nope.toml"], "nope.toml"),
         (["run"], "TARGET"),
         (["next", "0 25 * * *"], "hour 25 is outside 0-23"),
+        (["next", "0", "2", "jobs.py", "jobs.py", "jobs.py"], "put it in quotes"),
         (["next", "@daily", "--zone", "Berlin"], "Europe/Berlin"),
         (["locks"], "--lock URL"),
         (["locks", "--lock", "sqlite:///other.db"], "does not exist"),

@@ -19,10 +19,17 @@ class Ticks:
     def __init__(self, dispatch: Callable[[Run], None], reports: Reports, enabled: bool) -> None:
         self.jobs: dict[int, Job] = {}
         self.names: dict[str, Job] = {}
+        self.derived_names: set[str] = set()
+        """Those that active jobs may have without being in `names`."""
         self.timers = Timers(self.jobs, self._fire)
         self.enabled = enabled
         self._dispatch = dispatch
         self._reports = reports
+
+    def named(self, name: str) -> Job | None:
+        if name in self.names or name not in self.derived_names:
+            return self.names.get(name)
+        return next((job for job in self.jobs.values() if job.name == name), None)
 
     def first(self, cadence: Cadence) -> float | None:
         """Ask for a new job's first tick. This changes nothing, and may raise."""

@@ -108,16 +108,21 @@ def jobs(targets: tuple[str, ...], as_json: bool) -> None:
 
 
 @anytick.command("next")
-@click.argument("expression")
+@click.argument("parts", metavar="EXPRESSION", nargs=-1, required=True)
 @click.option("--zone", "-z", default="UTC", show_default=True, help="An IANA name.")
 @click.option("-n", "count", type=click.IntRange(1, 10_000), default=5, show_default=True)
 @click.option("--after", type=datetime.fromisoformat, metavar="TIME", help="ISO 8601; default now.")
 @json_option
 def next_times(
-    expression: str, zone: str, count: int, after: datetime | None, as_json: bool
+    parts: tuple[str, ...], zone: str, count: int, after: datetime | None, as_json: bool
 ) -> None:
     """Explain a cron EXPRESSION, and list its next fire times."""
-    cron = CronExpression(expression, zone)
+    expression = " ".join(parts)
+    try:
+        cron = CronExpression(expression, zone)
+    except ValueError as error:
+        quote = "; put it in quotes, or the shell turns each * into file names"
+        raise ValueError(f"{error}{quote * (len(parts) > 1)}") from None
     after = after or datetime.now(UTC)
     start = after.astimezone(cron.zone) if after.tzinfo else after.replace(tzinfo=cron.zone)
     times = cron.next_n_fire_times(count, after)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import ClassVar, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from anytick._clock import current_clock
 from anytick._values import Duration, seconds, utc
@@ -51,7 +51,10 @@ class After:
     """Fire once, after a delay on the monotonic clock."""
 
     delay: float
-    repeating: ClassVar[Literal[False]] = False
+
+    @property
+    def repeating(self) -> Literal[False]:
+        return False
 
     def __init__(self, delay: Duration) -> None:
         object.__setattr__(self, "delay", seconds(delay, "delay"))
@@ -68,7 +71,10 @@ class At:
     """Fire once, at a time on the wall clock. A past time means now."""
 
     when: datetime
-    repeating: ClassVar[Literal[False]] = False
+
+    @property
+    def repeating(self) -> Literal[False]:
+        return False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "when", utc(self.when, "when"))
@@ -89,7 +95,7 @@ class Every:
 
     interval: float
     start: float | datetime | None
-    repeating: ClassVar[bool] = True
+    repeating = True
 
     def __init__(self, interval: Duration, start: Duration | datetime | None = None) -> None:
         if start is not None:
@@ -113,7 +119,7 @@ class Every:
 class _Fixed:
     interval: float
     initial_delay: float
-    repeating: ClassVar[bool] = True
+    repeating = True
 
     def _set(self, interval: float, initial_delay: Duration) -> None:
         object.__setattr__(self, "interval", interval)
