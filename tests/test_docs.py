@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -25,6 +27,23 @@ BLOCKS = [
         re.findall(r"```(python|toml|yaml)\n(.*?)```", page.read_text(), re.DOTALL)
     )
 ]
+# For a program that runs until it is told to stop.
+STOP_ONCE_SERVING = """
+import os, signal, threading, time
+def stop():
+    while signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        time.sleep(0.05)
+    os.kill(os.getpid(), signal.SIGTERM)
+threading.Thread(target=stop, daemon=True).start()
+"""
+
+
+def python(folder, *arguments):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
@@ -35,25 +54,27 @@ def test_block(tmp_path, language, code):
         (tmp_path / f"anytick.{language}").write_text(code)
         assert load_settings(tmp_path / f"anytick.{language}")
         return
-    (tmp_path / "example.py").write_text(code)
-    runner = ["-m", "pytest", "-q"] if "def test_" in code else []
-    command = [sys.executable, *runner, "example.py"]
-    if "serve()" in code:  # it runs until it is told to stop
-        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-            assert process.stdout.readline()
-            process.terminate()
-            process.communicate(timeout=60)
-        assert process.returncode == 0
-        return
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
+    (tmp_path / "example.py").write_text(STOP_ONCE_SERVING * ("serve()" in code) + code)
+    python(tmp_path, *["-m", "pytest", "-q"] * ("def test_" in code), "example.py")
+
+
+def test_the_command_line_examples(tmp_path):
+    shutil.copy(ROOT / "docs/examples/crontab.py", tmp_path)
+    pages = "".join(page.read_text() for page in PAGES)
+    examples = re.findall(r"```console\n\$ (.*?)\n(.*?)```", pages, re.DOTALL)
+    assert len(examples) == pages.count("```console") > 0
+    for line, shown in examples:
+        program = STOP_ONCE_SERVING + "import anytick.cli; anytick.cli.main()"
+        output = python(tmp_path, "-c", program, *shlex.split(line)[1:])
+        assert not shown or [row.rstrip() for row in output.splitlines()] == shown.splitlines()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / file if file else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+        assert not anchor or anchor.replace("-", " ") in headings, f"{file}#{anchor}"
 
 
 def test_the_reference_has_every_public_name():
