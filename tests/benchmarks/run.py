@@ -16,7 +16,7 @@ from workloads import WORKLOADS
 HERE = Path(__file__).parent
 PEERS = ("APScheduler 3", "APScheduler 4", "aiocron")
 PARTS = ("peers", "sizes", "locks", "soak")
-APSCHEDULER_4 = ["apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]"]
+APSCHEDULER_4 = ["apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]", "sniffio"]
 
 
 def python_for(contender):

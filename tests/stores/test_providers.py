@@ -23,6 +23,10 @@ def on(*kinds):
     return pytest.mark.parametrize("store", kinds, indirect=True)
 
 
+def with_driver(url):
+    return url.replace("mysql:", "mysql+pymysql:").replace("postgresql:", "postgresql+psycopg:")
+
+
 async def conform(one, other):
     async with one, other, anyio.create_task_group() as group:
         for check in PROVIDER_CHECKS:
@@ -200,7 +204,7 @@ async def test_an_evicting_redis_is_warned_of(start_server, caplog):
 @on("sqlite", "postgres", "advisory", "mariadb")
 @pytest.mark.parametrize("isolation", ["AUTOCOMMIT", "SERIALIZABLE"])
 async def test_a_users_engine_is_left_as_it_was_and_not_held_during_a_run(store, isolation):
-    url = store.server.url.replace("mysql:", "mysql+pymysql:")
+    url = with_driver(store.server.url)
     engine = sa.create_engine(url, isolation_level=isolation, pool_size=1)
     kind = PostgresAdvisoryLock if store.kind == "advisory" else LeaseLock
     pool = engine.pool
@@ -210,9 +214,13 @@ async def test_a_users_engine_is_left_as_it_was_and_not_held_during_a_run(store,
         await conform(kind(engine), kind(engine))
         assert engine.pool is pool
         with engine.connect() as connection:
-            autocommit = engine.dialect.detect_autocommit_setting(
-                connection.connection.dbapi_connection
-            )
+            driver = connection.connection.dbapi_connection
+            if store.kind == "sqlite":
+                autocommit = driver.isolation_level is None
+            else:
+                autocommit = (
+                    driver.get_autocommit() if store.kind == "mariadb" else driver.autocommit
+                )
             assert ("AUTOCOMMIT" if autocommit else connection.get_isolation_level()) == isolation
             if store.kind == "mariadb":
                 assert connection.scalar(sa.text("SELECT @@wait_timeout")) == 28800
@@ -239,7 +247,7 @@ async def test_many_nodes_create_the_table_at_once(store, tmp_path, caplog):
 
 @on("sqlite", "postgres", "mariadb")
 async def test_the_manuals_table_is_enough(store, tmp_path):
-    url = store.server.url.replace("mysql:", "mysql+pymysql:")
+    url = with_driver(store.server.url)
     if store.kind == "sqlite":
         url = f"sqlite:///{tmp_path}/new.db"
     else:
@@ -278,7 +286,7 @@ async def test_format_1_opens(store):
             text = '["host:1:ab","bill",4000000000000001,7,8,9,4100000000000000]'
             store.server.execute("HSET", f"anytick:v1:{store.namespace}", "bill", text)
         else:
-            url = store.server.url.replace("mysql:", "mysql+pymysql:")
+            url = with_driver(store.server.url)
             with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
                 row = (store.namespace, "bill", *values, 0)
                 connection.exec_driver_sql(f"INSERT INTO anytick_locks_v1 VALUES {row}")
