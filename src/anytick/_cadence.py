@@ -22,21 +22,23 @@ class Cadence:
 
     gap: float | None = None
     """The least time between a cluster's claims: 0 if they go by due time, `None` if none."""
-    predictable = False
-    """Whether asking from an earlier time tells which ticks a stall has passed over."""
-    after_end = False
-    zone: tzinfo = UTC
-    jitter = 0.0
-    """How long the pending tick is put off."""
 
     def __init__(self, schedule: Any, timeline: Timeline) -> None:
         self.schedule = schedule
         self.timeline = timeline
         self.repeating = bool(getattr(schedule, "repeating", True))
+        # Not class attributes, which take longer to read at every tick.
+        self.after_end = False
+        self.predictable = False
+        """Whether asking from an earlier time tells which ticks a stall has passed over."""
+        self.zone: tzinfo = UTC
+        self.jitter = 0.0
+        """How long the pending tick is put off."""
 
     def deadline(self, due: float) -> float:
         """When the pending tick starts, on the loop's clock."""
-        return due + self.jitter - self.timeline.offset
+        shift = self.jitter - self.timeline.offset
+        return due + shift if shift else due  # the same object: a timer then holds one float
 
     def first(self, now: float) -> float | None:
         answer = self._ask(None, now)
@@ -98,7 +100,10 @@ class Civil(Cadence):
     """A schedule that answers in dates and times."""
 
     gap = 0.0
-    predictable = True
+
+    def __init__(self, schedule: Any, timeline: Timeline) -> None:
+        super().__init__(schedule, timeline)
+        self.predictable = True
 
     def first(self, now: float) -> float | None:
         if isinstance(self.schedule, At):
@@ -126,10 +131,10 @@ class BuiltInCivil(Civil):
     def __init__(self, schedule: CivilBase, timeline: Timeline) -> None:
         super().__init__(schedule, timeline)
         self.zone = schedule.zone
+        self._search = schedule._searcher()
 
     def following(self, due: float, now: float) -> float | None:
-        tick: int | None = self.schedule._next_tick(int(due if due > now else now))
-        return tick
+        return self._search(int(due if due > now else now))
 
 
 def cadence_of(

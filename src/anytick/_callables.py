@@ -9,25 +9,32 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+_GENERATES = CO_GENERATOR | CO_ASYNC_GENERATOR
+
 
 def is_async(fn: Any) -> bool:
     """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
-    while isinstance(fn, partial):
-        fn = fn.func
+    if type(fn) is FunctionType:
+        return fn.__code__.co_flags & CO_COROUTINE != 0 or inspect.iscoroutinefunction(fn)
     if type(fn) is MethodType:
-        fn = fn.__func__
-    if type(fn) is FunctionType and fn.__code__.co_flags & CO_COROUTINE:
-        return True
-    return inspect.iscoroutinefunction(fn) or (
-        type(fn) is not FunctionType and inspect.iscoroutinefunction(type(fn).__call__)
-    )
+        return is_async(fn.__func__)
+    if isinstance(fn, partial):
+        return is_async(fn.func)
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 def name_of(fn: Any) -> str:
     """Return the name that a job takes from `fn`; refuse what cannot be a job."""
-    if type(fn) is FunctionType:
-        _refuse_generator(fn)
-        return _function_name(fn.__module__, fn.__qualname__)
+    function = fn.__func__ if type(fn) is MethodType else fn
+    if type(function) is FunctionType:
+        if function.__code__.co_flags & _GENERATES:
+            raise TypeError(
+                f"{fn.__qualname__} is a generator function, so calling it would run none of its "
+                "code; remove the `yield`, or wrap it in a function that iterates over it"
+            )
+        if function is fn:
+            return _function_name(fn.__module__, fn.__qualname__)
+        return method_name(fn.__self__, function.__name__)
     if inspect.iscoroutine(fn):
         fn.close()  # or Python adds a "never awaited" warning to the error
         raise TypeError(
@@ -40,11 +47,10 @@ def name_of(fn: Any) -> str:
         return name_of(fn.func)
     owner = getattr(fn, "__self__", None)
     if hasattr(fn, "__name__") and owner is not None and not isinstance(owner, ModuleType):
-        _refuse_generator(getattr(fn, "__func__", None))
         return method_name(owner, fn.__name__)
     if hasattr(fn, "__qualname__"):
         return _function_name(getattr(fn, "__module__", None) or "builtins", fn.__qualname__)
-    _refuse_generator(type(fn).__call__)
+    name_of(type(fn).__call__)  # to refuse a generator
     return method_name(fn, "__call__")
 
 
@@ -80,14 +86,6 @@ def module_name_of(file: Path) -> tuple[str, Path]:
         parts.insert(0, folder.name)
         folder = folder.parent
     return ".".join(parts), folder
-
-
-def _refuse_generator(fn: Any) -> None:
-    if type(fn) is FunctionType and fn.__code__.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
-        raise TypeError(
-            f"{fn.__qualname__} is a generator function, so calling it would run none of its "
-            "code; remove the `yield`, or wrap it in a function that iterates over it"
-        )
 
 
 @lru_cache(maxsize=4096)

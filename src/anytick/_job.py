@@ -97,6 +97,7 @@ class Job:
 
     def _abort(self) -> None:
         """Tell whoever waits that there will be no run."""
+        self._settle(_ABORTED, None)
 
     def __repr__(self) -> str:
         when = self.next_fire_time
@@ -111,7 +112,7 @@ class RepeatingJob(Job):
 
 
 _Outcome = tuple[Any, BaseException | None, TracebackType | None]
-_ABORTED: _Outcome = (NotImplemented, None, None)
+_ABORTED = object()
 
 
 class ScheduledJob(Job, Generic[T_co]):
@@ -129,7 +130,7 @@ class ScheduledJob(Job, Generic[T_co]):
             await self._outcome.wait()
         outcome = self._outcome
         assert isinstance(outcome, tuple)
-        if outcome is _ABORTED:
+        if outcome[0] is _ABORTED:
             raise JobCancelled(f"job {self.name!r} was cancelled before it ran")
         if outcome[1] is not None:
             # From its own traceback each time, or every waiter would lengthen it.
@@ -138,15 +139,9 @@ class ScheduledJob(Job, Generic[T_co]):
         return result
 
     def _settle(self, result: object, error: BaseException | None) -> None:
-        self._publish((result, error, None if error is None else error.__traceback__))
-
-    def _abort(self) -> None:
-        self._publish(_ABORTED)
-
-    def _publish(self, outcome: _Outcome) -> None:
         waiters = self._outcome
         if not isinstance(waiters, tuple):
-            self._outcome = outcome
+            self._outcome = (result, error, None if error is None else error.__traceback__)
             if waiters is not None:
                 waiters.set()
 

@@ -1,5 +1,6 @@
 """Help for objects that outlive an event loop or work with threads."""
 
+from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakKeyDictionary
@@ -21,6 +22,12 @@ class LoopLimiter:
         if limiter is None:
             limiter = self._limiters[loop] = anyio.CapacityLimiter(self._total)
         return limiter
+
+
+def asyncio_loop() -> AbstractEventLoop | None:
+    """The running loop, or `None` on trio."""
+    native = current_token().native_token
+    return native if isinstance(native, AbstractEventLoop) else None
 
 
 def threadsafe(callback: Callable[[], object]) -> Callable[..., None]:

@@ -35,7 +35,10 @@ class Admission:
     def dispatch(self, run: Run) -> None:
         job = run.job
         options, slots = job._options, job._slots
-        if slots is None and (options is not DEFAULTS or self.turns or job._cadence.repeating):
+        if slots is None:
+            if options is DEFAULTS and not (self.turns or job._cadence.repeating or job._paused):
+                self.ticks.retire(job)  # a plain timer has nothing to wait for
+                return self._spawn(run)
             slots = job._slots = Slots(job)
         run._slots = slots
         if options.max_lateness is not None:
@@ -44,8 +47,6 @@ class Admission:
                 return self.skip(run, SkipReason.LATE)
         if job._paused and not run._manual:
             return self.skip(run, SkipReason.PAUSED)
-        if slots is None:  # a plain timer has nothing to wait for
-            return self._start(run)
         try:
             slots.limiter.acquire_on_behalf_of_nowait(run)
         except anyio.WouldBlock:

@@ -21,9 +21,12 @@ from anytick._engine.reports import ErrorHandler, Reports
 from anytick._errors import JobCancelled, JobFailed, JobTimeout, LeaseExpired
 from anytick._events import RunStarted, logger
 from anytick._job import Run, running
+from anytick._loops import asyncio_loop
 from anytick._options import DEFAULTS, TaskExecutor
 from anytick._outcomes import Outcome, SkipReason
 from anytick.locks._store import DistributedLock, LockStore
+
+_SUCCEEDED = Outcome.SUCCEEDED  # looking a member up is slow
 
 
 class Runner:
@@ -55,7 +58,7 @@ class Runner:
         self._idle: anyio.Event | None = None
         self._left = False
         self._helpers: list[anyio.CancelScope] = []
-        self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+        self._loop = asyncio_loop()
         self._timers = group.create_task(self._drive(), name="anytick timers")
         if isinstance(provider, LockStore):
             self.link = Link(provider, self.ticks.timers)
@@ -160,8 +163,8 @@ class Runner:
             except BaseException as error:
                 await self._end_in_error(run, error)
             else:
-                self._end(run, Outcome.SUCCEEDED, result, None, None)
-            if self._on_asyncio and asyncio.current_task().cancelling():  # type: ignore[union-attr]
+                self._end(run, _SUCCEEDED, result, None, None)
+            if self._loop and asyncio.current_task(self._loop).cancelling():  # type: ignore[union-attr]
                 # A job that cancelled its own task may have left that to hit us.
                 with suppress(asyncio.CancelledError):
                     await anyio.lowlevel.checkpoint()

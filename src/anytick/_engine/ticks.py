@@ -69,7 +69,7 @@ class Ticks:
 
     def job_of(self, run: Run) -> Job | None:
         """The active job whose schedule `run` is a tick of, unless that has changed since."""
-        job = run.job if run._slots is None else run._slots.job
+        job = None if run._slots is None else run._slots.job
         if job is None or job._fn is None or job._cadence is not run._cadence or run._manual:
             return None
         return job

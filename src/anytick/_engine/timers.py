@@ -9,6 +9,7 @@ from anyio.lowlevel import current_token
 
 from anytick._clock import Timeline, current_clock
 from anytick._job import Job
+from anytick._loops import asyncio_loop
 
 _PER_TURN = 16
 """Ticks per turn of the loop, so that a burst leaves room for the application's tasks."""
@@ -21,8 +22,9 @@ class Timers:
     """
 
     def __init__(self, jobs: dict[int, Job], fire: Callable[[Job, float], None]) -> None:
-        # Bound once: `anyio.current_time()` looks the backend up at every call.
-        self.time: Callable[[], float] = current_token().backend_class.current_time
+        # Bound once: `anyio.current_time()` looks the backend and the loop up at every call.
+        loop = asyncio_loop()
+        self.time = loop.time if loop else current_token().backend_class.current_time
         self.loop = Timeline()
         self.wall = Timeline()
         self._clock = current_clock()

@@ -122,6 +122,11 @@ class CivilBase(Immutable, ABC):
                 after = min(after, change - 1)
         return None
 
+    def _searcher(self) -> Callable[[int], int | None]:
+        """Return `_next_tick`, or a quicker equal if there is nothing to filter."""
+        filters = self.start or self.end or self.exclude is not None
+        return self._next_tick if filters else self._tick_after
+
     def _last_excluded(self, exclude: Exclude, day: date, since: date) -> date:
         """Return the last of the excluded days in a row that begin with `day`."""
         last_day = local_time(self._last, self.zone).date()

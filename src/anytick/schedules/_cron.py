@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from calendar import monthrange
+from collections.abc import Callable
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
 from threading import Lock
@@ -240,8 +241,9 @@ class CronSchedule(CivilBase):
         state["expression"] = expression
         state["_ticks"] = _ticks_of(expression, zone, nonexistent == "shift")
 
-    def _tick_after(self, after: int) -> int | None:
-        return self._ticks.after(after)
+    @property
+    def _tick_after(self) -> Callable[[int], int | None]:
+        return self._ticks.after
 
     def _arguments(self) -> tuple[object, ...]:
         return (self.expression,)
