@@ -1,12 +1,16 @@
 """Measure anytick beside its peers, and print the tables of docs/performance.md."""
 
 import argparse
+import atexit
 import json
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import locked
@@ -19,15 +23,15 @@ PARTS = ("peers", "sizes", "locks", "soak")
 APSCHEDULER_4 = ["apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]", "sniffio"]
 
 
+@cache
 def python_for(contender):
     """The two APSchedulers share an import name, so the newer one gets its own environment."""
     if contender != "APScheduler 4":
         return sys.executable
-    folder = HERE / "__pycache__/apscheduler4"
-    if not (folder / "ready").exists():
-        subprocess.check_call([sys.executable, "-m", "venv", folder])
-        subprocess.check_call([folder / "bin/pip", "install", "--quiet", *APSCHEDULER_4])
-        (folder / "ready").touch()
+    folder = Path(tempfile.mkdtemp(prefix="apscheduler4-"))
+    atexit.register(shutil.rmtree, folder)
+    subprocess.check_call([sys.executable, "-m", "venv", folder])
+    subprocess.check_call([folder / "bin/pip", "install", "--quiet", *APSCHEDULER_4])
     return folder / "bin/python"
 
 

@@ -250,9 +250,10 @@ async def test_the_manuals_table_is_enough(store, tmp_path):
     url = with_driver(store.server.url)
     if store.kind == "sqlite":
         url = f"sqlite:///{tmp_path}/new.db"
+        (tmp_path / "new.db").touch()
     else:
         store.server.empty()
-    with pytest.raises(LockStoreError, match="CREATE TABLE"):
+    with pytest.raises(LockStoreError, match=r"CREATE TABLE .* allow create_table$"):
         async with store.provider(url, create_table=False):
             pass
     manual = (Path(__file__).parents[2] / "docs/storage.md").read_text()
@@ -261,6 +262,13 @@ async def test_the_manuals_table_is_enough(store, tmp_path):
     with engine.begin() as connection:
         connection.exec_driver_sql(statement)
     await conform(*(store.provider(url, create_table=False) for _ in range(2)))
+
+
+async def test_checking_a_mistyped_sqlite_path_makes_no_file(tmp_path):
+    with pytest.raises(LockStoreError, match=r"lokcs\.db does not exist"):
+        async with LeaseLock(f"sqlite:///{tmp_path}/lokcs.db", create_table=False):
+            pass
+    assert [*tmp_path.iterdir()] == []
 
 
 @on("postgres")

@@ -83,6 +83,11 @@ class PostgresBackend(TableBackend):
 
     def use_sessions(self, on_loss: Callable[[], None]) -> None:
         """Tie leases to an advisory lock that lasts as long as a connection of its own."""
+        if not self._engine.driver.startswith("psycopg"):
+            raise ValueError(
+                f"PostgresAdvisoryLock needs psycopg or psycopg2, got {self._engine.driver}; "
+                "pass a plain postgresql:// URL, or use LeaseLock"
+            )
         self._on_loss = on_loss
 
     def apply(self, steps: Sequence[Step]) -> list[Reply]:

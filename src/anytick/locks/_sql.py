@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -142,6 +143,10 @@ class TransactionBackend(TableBackend):
 
     def prepare(self) -> None:
         if self._sqlite and self._database.owned:
+            url = self._engine.url
+            # Connecting would leave an empty file at a mistyped path.
+            if not (self._create_table or "uri" in url.query or Path(url.database or "").exists()):
+                raise LockStoreError(f"the file {url.database} does not exist; check the URL")
             self._use_wal()
         super().prepare()
 

@@ -163,7 +163,8 @@ class ThreadedStore(LockStore):
             return work()
         except Exception as error:
             self._prepared = False
-            if not was_prepared and (remedy := self._backend.remedy(error)):
+            explained = isinstance(error, LockStoreError)
+            if not (was_prepared or explained) and (remedy := self._backend.remedy(error)):
                 raise LockStoreError(f"cannot use {self!r}: {describe(error)}; {remedy}") from None
             raise
         finally:
