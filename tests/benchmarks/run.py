@@ -19,7 +19,7 @@ from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
 PEERS = ("APScheduler 3", "APScheduler 4", "aiocron")
-PARTS = ("peers", "sizes", "locks", "soak")
+PARTS = ("peers", "profile", "sizes", "locks", "soak")
 APSCHEDULER_4 = ["apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]", "sniffio"]
 
 
@@ -86,6 +86,16 @@ def peers(options):
             pairs = [("anytick", "anyio floor"), ("anytick, trio", "trio floor")]
             floors = [ratio(row.get(ours), row.get(floor)) for ours, floor in pairs]
             line(label, ratio(best, row.get("anytick")), *floors)
+
+
+def profile(options):
+    columns = ("anytick", "anyio", "asyncio", "samples")
+    heading("Workload", *(f"{owner}, %" for owner in columns[:3]), "Samples")
+    for name in ("one_off", "interval", "cron", "submit"):
+        size = int(WORKLOADS[name][1] * 10 * options.scale)
+        command = [sys.executable, HERE / "shares.py", name, str(size)]
+        shares = json.loads(subprocess.check_output(command))
+        line(name, *(f"{shares[column]:.0f}" for column in columns))
 
 
 def sizes(options):
