@@ -1,65 +1,33 @@
 """Cron expressions and the schedule made of one."""
 
-from bisect import bisect_left, bisect_right
-from calendar import monthrange
+from bisect import bisect_left
 from collections.abc import Callable
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
-from threading import Lock
-from typing import TYPE_CHECKING
 
 from anytick._clock import current_clock
 from anytick.schedules._civil import CivilBase, Exclude, Immutable, Nonexistent
 from anytick.schedules._cron_fields import Pattern, parse, split
+from anytick.schedules._cron_walls import wall_search
 from anytick.schedules._zones import (
-    DAY,
     FIRST,
-    LAST,
     as_zone,
-    date_of,
     enclosing_seconds,
     local_time,
-    midnight,
     next_tick,
     zone_identity,
 )
-
-if TYPE_CHECKING:
-    from croniter import croniter
-
-_croniter_in_use = Lock()
-
-
-def _croniter(pattern: Pattern) -> "croniter[float]":
-    """Hand croniter plain lists, and the day fields only where it would read them as we do."""
-    from croniter import croniter  # slow to import, and many programs have no cron job
-
-    days = pattern.days
-    fields = (
-        _listed(pattern.minutes, 60),
-        _listed(pattern.hours, 24),
-        _listed(days.days, 31) if days.plain else "*",
-        _listed(days.months, 12),
-        _listed(days.weekdays, 7) if days.plain else "*",
-    )
-    # The longest wait, for a 29 February on a given weekday, is 40 years.
-    return croniter(" ".join(fields), 0, day_or=False, max_years_between_matches=50)
-
-
-def _listed(values: tuple[int, ...], possible: int) -> str:
-    return "*" if len(values) == possible else ",".join(map(str, values))
 
 
 class _Ticks:
     """The ticks of a pattern in a zone. Jobs share one, and with it the latest answers."""
 
-    __slots__ = ("_earlier", "_latest", "_minute", "_search", "_shift", "_text", "_zone", "pattern")
+    __slots__ = ("_earlier", "_latest", "_search", "_shift", "_text", "_zone", "pattern")
 
     def __init__(self, expression: str, zone: tzinfo, shift: bool) -> None:
         self.pattern = parse(expression)
         self._text, self._zone, self._shift = expression, zone, shift
-        self._search = _croniter(self.pattern)
-        self._minute: int | None = None
+        self._search = wall_search(self.pattern)
         # Two answers are kept, as a job may look one tick beyond the one that it waits for.
         self._latest = self._earlier = (0, 0)
 
@@ -72,43 +40,13 @@ class _Ticks:
             return tick
         try:
             found = next_tick(
-                self._wall_after, self._zone, instant, fixed=self.pattern.fixed, shift=self._shift
+                self._search, self._zone, instant, fixed=self.pattern.fixed, shift=self._shift
             )
         except ValueError as error:
             raise ValueError(f"Invalid cron expression {self._text!r}: {error}") from None
         if found is not None:
             self._earlier, self._latest = self._latest, (instant, found)
         return found
-
-    def _wall_after(self, wall: int) -> int | None:
-        """One search serves all the ticks of a minute."""
-        seconds, minute = self.pattern.seconds, wall - wall % 60
-        if (index := bisect_right(seconds, wall % 60)) == len(seconds):
-            found = self._minute_after(minute)
-        else:
-            found = minute if minute == self._minute else self._minute_after(minute - 1)
-        if found is None:
-            return None
-        self._minute = found
-        return found + seconds[index if found == minute else 0]
-
-    def _minute_after(self, wall: int) -> int | None:
-        days = self.pattern.days
-        while wall < LAST:
-            with _croniter_in_use:
-                try:
-                    wall = int(self._search.get_next(float, wall))
-                except ValueError:  # past the year 9999
-                    return None
-            if days.plain:
-                return wall
-            day = date_of(wall)
-            beyond = monthrange(day.year, day.month)[1] + 1
-            match = next((n for n in days.in_month(day.year, day.month) if n >= day.day), beyond)
-            if match == day.day:
-                return wall
-            wall = midnight(day) + (match - day.day) * DAY - 1
-        return None
 
 
 _shared_ticks = lru_cache(maxsize=4096)(_Ticks)
