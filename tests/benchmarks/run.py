@@ -127,7 +127,7 @@ def locks(options):
 
 
 def soak(options):
-    heading("Backend", "Runs", "Memory blocks", "Peak RSS, MB")
+    heading("Backend", "Runs", "Memory blocks")
     for backend in ("asyncio", "trio"):
         total = str(int(10**6 * options.scale))
         subprocess.check_call([sys.executable, HERE / "soak.py", backend, total])

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import resource
 import sys
 from contextlib import suppress
 
@@ -23,7 +22,7 @@ async def fail():
 
 
 async def soak(total):
-    """Return the Python objects' memory blocks, and the peak RSS in kB, at each tenth."""
+    """Return the Python objects' memory blocks in use at each tenth."""
     finished, samples = 0, []
 
     def count(event):
@@ -48,11 +47,10 @@ async def soak(total):
             if finished >= total * (len(samples) + 1) / 10:
                 await anyio.sleep(0.05)
                 gc.collect()
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-                samples.append((finished, sys.getallocatedblocks(), peak))
+                samples.append((finished, sys.getallocatedblocks()))
     return samples
 
 
 if __name__ == "__main__":
-    for runs, blocks, peak in anyio.run(soak, int(sys.argv[2]), backend=sys.argv[1]):
-        print(f"| {sys.argv[1]} | {runs:,} | {blocks:,} | {peak / 1024:.1f} |")
+    for runs, blocks in anyio.run(soak, int(sys.argv[2]), backend=sys.argv[1]):
+        print(f"| {sys.argv[1]} | {runs:,} | {blocks:,} |")
