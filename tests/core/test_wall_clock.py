@@ -5,6 +5,7 @@ import anyio
 import pytest
 
 from anytick import CronExpression, _clock, current_run, open_scheduler
+from anytick._engine.timers import Timers
 from anytick.testing import VirtualClock
 from helpers import START, at, eventually
 
@@ -76,6 +77,15 @@ async def test_in_real_time_no_tick_is_early():
             scheduler.call_at(datetime.now(UTC) + timedelta(seconds=n * 0.0017), by_wall)
         await eventually(lambda: len(early) == 200)
     assert not any(early)
+
+
+async def test_a_coarse_loop_clock_does_not_run_ahead_of_the_wall_clock(monkeypatch):
+    """uvloop's counts whole milliseconds, and may count one while the wall clock is read."""
+    timers = Timers({}, print)
+    timers.wall.offset = 990.0004
+    timers.time = iter([10.000, 10.001]).__next__
+    monkeypatch.setattr(_clock.Clock, "wall", lambda self: 1000.0009)
+    assert timers.sync() + timers.wall.offset == pytest.approx(1000.0004, abs=1e-6)
 
 
 @locked

@@ -38,11 +38,11 @@ class Timers:
 
     def sync(self) -> float:
         """Catch up with the wall clock, and return the loop's time."""
-        before, reading, now = self.time(), self._clock.wall(), self.time()
-        if self.wall.observe(reading, before, now):
+        before, reading, after = self.time(), self._clock.wall(), self.time()
+        if self.wall.observe(reading, before, after):
             self.rebuild()
         self.loop.to_epoch = self.wall.offset
-        return now
+        return before  # on a coarse clock such as uvloop's, `after` can be ahead of the reading
 
     def push(self, job: Job, deadline: float) -> None:
         if job._entry is not None:
