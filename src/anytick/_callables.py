@@ -9,8 +9,6 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-_GENERATES = CO_GENERATOR | CO_ASYNC_GENERATOR
-
 
 def is_async(fn: Any) -> bool:
     """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
@@ -25,15 +23,11 @@ def is_async(fn: Any) -> bool:
 
 def name_of(fn: Any) -> str:
     """Return the name that a job takes from `fn`; refuse what cannot be a job."""
-    function = fn.__func__ if type(fn) is MethodType else fn
-    if type(function) is FunctionType:
-        if function.__code__.co_flags & _GENERATES:
-            raise TypeError(
-                f"{fn.__qualname__} is a generator function, so calling it would run none of its "
-                "code; remove the `yield`, or wrap it in a function that iterates over it"
-            )
-        if function is fn:
-            return _function_name(fn.__module__, fn.__qualname__)
+    if type(fn) is FunctionType:
+        _refuse_generator(fn)
+        return _function_name(fn.__module__, fn.__qualname__)
+    if type(fn) is MethodType and type(function := fn.__func__) is FunctionType:
+        _refuse_generator(function)
         return method_name(fn.__self__, function.__name__)
     if inspect.iscoroutine(fn):
         fn.close()  # or Python adds a "never awaited" warning to the error
@@ -50,7 +44,7 @@ def name_of(fn: Any) -> str:
         return method_name(owner, fn.__name__)
     if hasattr(fn, "__qualname__"):
         return _function_name(getattr(fn, "__module__", None) or "builtins", fn.__qualname__)
-    name_of(type(fn).__call__)  # to refuse a generator
+    _refuse_generator(type(fn).__call__)
     return method_name(fn, "__call__")
 
 
@@ -86,6 +80,14 @@ def module_name_of(file: Path) -> tuple[str, Path]:
         parts.insert(0, folder.name)
         folder = folder.parent
     return ".".join(parts), folder
+
+
+def _refuse_generator(fn: Any) -> None:
+    if type(fn) is FunctionType and fn.__code__.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+        raise TypeError(
+            f"{fn.__qualname__} is a generator function, so calling it would run none of its "
+            "code; remove the `yield`, or wrap it in a function that iterates over it"
+        )
 
 
 @lru_cache(maxsize=4096)

@@ -161,10 +161,11 @@ class ThreadedStore(LockStore):
                 self._prune_at = time.monotonic() + _PRUNE_EVERY
                 self._backend.prune()
             return work()
+        except LockStoreError:  # from `prepare`, and it names its own remedy
+            raise
         except Exception as error:
             self._prepared = False
-            explained = isinstance(error, LockStoreError)
-            if not (was_prepared or explained) and (remedy := self._backend.remedy(error)):
+            if not was_prepared and (remedy := self._backend.remedy(error)):
                 raise LockStoreError(f"cannot use {self!r}: {describe(error)}; {remedy}") from None
             raise
         finally:

@@ -1,7 +1,6 @@
 """Cron expressions and the schedule made of one."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from datetime import date, datetime, tzinfo
 from functools import lru_cache
 
@@ -179,9 +178,8 @@ class CronSchedule(CivilBase):
         state["expression"] = expression
         state["_ticks"] = _ticks_of(expression, zone, nonexistent == "shift")
 
-    @property
-    def _tick_after(self) -> Callable[[int], int | None]:
-        return self._ticks.after
+    def _tick_after(self, after: int) -> int | None:
+        return self._ticks.after(after)
 
     def _arguments(self) -> tuple[object, ...]:
         return (self.expression,)
