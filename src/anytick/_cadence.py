@@ -34,10 +34,12 @@ class Cadence:
         self.zone: tzinfo = UTC
         self.jitter = 0.0
         """How long the pending tick is put off."""
+        self.stagger = 0.0
+        """How long every tick is put off, to give it its place among those due with it."""
 
     def deadline(self, due: float) -> float:
         """When the pending tick starts, on the loop's clock."""
-        shift = self.jitter - self.timeline.offset
+        shift = self.jitter + self.stagger - self.timeline.offset
         return due + shift if shift else due  # the same object: a timer then holds one float
 
     def first(self, now: float) -> float | None:
@@ -81,17 +83,17 @@ class Interval(Cadence):
 class Anchored(Interval):
     """A locked `Every` with an aware start. Nodes agree on its grid, so due times are claimed."""
 
-    def __init__(self, schedule: Every, timeline: Timeline) -> None:
+    def __init__(self, schedule: Every, start: datetime, timeline: Timeline) -> None:
         super().__init__(schedule, timeline)
         self.gap = 0.0
+        self._start = start.timestamp()
 
     def first(self, now: float) -> float:
-        start: float = self.schedule.start.timestamp()
-        return start + max(0.0, (now - start) // self.interval) * self.interval
+        return self._start + max(0.0, (now - self._start) // self.interval) * self.interval
 
     def following(self, due: float, now: float) -> float:
         # Counted from the start each time: sums would round differently on each node.
-        start: float = self.schedule.start.timestamp()
+        start = self._start
         ticks = max(round((due - start) / self.interval), (now - start) // self.interval)
         return start + (ticks + 1) * self.interval
 
@@ -142,7 +144,7 @@ def cadence_of(
 ) -> Cadence:
     """Choose the arithmetic and the timeline. `store` is given if the job's ticks are claimed."""
     if isinstance(schedule, Every) and store and isinstance(schedule.start, datetime):
-        return Anchored(schedule, store)
+        return Anchored(schedule, schedule.start, store)
     if type(schedule) in (Every, FixedRate, FixedDelay):
         return Interval(schedule, store or loop)  # type: ignore[arg-type]
     if isinstance(schedule, CivilBase) and type(schedule).next_after is CivilBase.next_after:

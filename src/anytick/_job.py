@@ -191,6 +191,7 @@ class Run:
     _limit = math.inf  # the loop time after which it is too late to start
     _grace = 0.0  # lateness that does not count towards that
     _withdrawn: SkipReason | None = None  # why it should not start after all
+    _locking = False  # it has a slot and a turn, and has gone on to get its lock
     _asking = False  # the store may have granted its claim
     _waited = False
     _replaced = False

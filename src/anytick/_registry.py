@@ -9,6 +9,7 @@ from anytick._callables import check_no_arguments, is_nameless
 from anytick._declare import Found
 from anytick._engine.joining import Joining
 from anytick._engine.runner import Runner
+from anytick._engine.terms import lock_name
 from anytick._job import Job, RepeatingJob, ScheduledJob
 from anytick._options import Declaration, Options, check_schedule
 from anytick._outcomes import SkipReason
@@ -128,13 +129,15 @@ class Registry:
         self._begin(job, first)
 
     def _begin(self, job: Job, first: float | None) -> None:
-        self._ticks.arm(job, first)
         link, cadence = self._runner.link, job._cadence
+        if link is not None and cadence.timeline is not link.timeline:
+            link = None  # its ticks are not claimed
+        if link is not None:
+            cadence.stagger = link.stagger(lock_name(job))
+        self._ticks.arm(job, first)
         if first is None:
             job._abort()
-        elif (
-            link and cadence.timeline is link.timeline and cadence.repeating and self._ticks.enabled
-        ):
+        elif link and cadence.repeating and self._ticks.enabled:
             Joining(job, link, self._admission).send()
 
     def _swap(self, old: Job, new: Job, fn: Callable[[], Any]) -> None:

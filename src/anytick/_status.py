@@ -3,9 +3,9 @@
 from typing import Any
 
 from anytick._cadence import moment
-from anytick._engine.claims import lock_name
 from anytick._engine.exclusion import Exclusion
 from anytick._engine.runner import Runner
+from anytick._engine.terms import lock_name
 from anytick._job import Job
 from anytick._outcomes import Outcome
 

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 
 import anyio
 import pytest
@@ -393,6 +394,59 @@ async def test_claims_and_releases_that_are_due_together_travel_together(node, s
     await anyio.sleep(6)
     assert len(rec.starts) == 500
     assert store.calls <= 5
+
+
+async def test_a_claim_needs_no_task_until_it_is_granted(node, store, rec):
+    for _ in range(3):
+        scheduler = await node()
+        for n in range(20):
+            scheduler.add(rec.job(5), name=str(n), lock=True, cron=EVERY_10)
+    await anyio.sleep(5)
+    store.latency, idle = 1, len(anyio.get_running_tasks())
+    await anyio.sleep(5.5)
+    assert len(anyio.get_running_tasks()) == idle
+    await anyio.sleep(3)
+    assert len(anyio.get_running_tasks()) == idle + 20
+    assert (len(rec.starts), rec.skips) == (20, [(10, "claimed")] * 40)
+
+
+@pytest.mark.parametrize(
+    ("timeout", "taken", "starts", "skips", "end"),
+    [
+        (25, False, [1.5], [], 2),
+        (25, True, [], [(0, "claimed")], 1.5),
+        (0, False, [], [(0, "cancelled")], 2),
+        (0, True, [], [(0, "cancelled")], 2),
+    ],
+)
+async def test_closing_settles_a_claim_on_its_way(store, rec, timeout, taken, starts, skips, end):
+    async with open_scheduler(lock=store, shutdown_timeout=timeout) as scheduler:
+        scheduler.subscribe(rec.events.append)
+        if taken:
+            await scheduler.add(noop, name="x", lock=True, schedule=At(at(0))).wait()
+        await anyio.sleep(1)
+        store.latency = 0.5
+        scheduler.add(rec.job(), name="x", lock=True, schedule=At(at(0)))
+        await anyio.sleep(0.25)
+    assert (rec.starts, rec.skips, anyio.current_time()) == (starts, skips, end)
+    assert await store.holder("x") is None
+
+
+async def test_nodes_share_a_burst(node, store, monkeypatch):
+    store._spread, winners = 0.001, []
+    points = iter([0.0, 0.5])
+    monkeypatch.setattr("random.SystemRandom.random", lambda _: next(points))
+
+    async def job(number):
+        winners.append(number)
+
+    for number in range(2):
+        scheduler = await node()
+        for n in range(200):
+            scheduler.add(partial(job, number), name=f"job {n}", lock=True, cron=EVERY_10)
+    await anyio.sleep(11)
+    assert len(winners) == 200
+    assert 80 <= winners.count(0) <= 120
 
 
 async def test_a_lone_claim_waits_for_no_batch(node, store, rec):

@@ -228,7 +228,7 @@ def test_the_promises_hold(backend, seed):
 
 
 def no_claims(monkeypatch):
-    monkeypatch.setattr(claims, "_add_claim", lambda *_: None)
+    monkeypatch.setattr(claims, "add_claim", lambda *_: None)
 
 
 def no_exclusion(monkeypatch):

@@ -97,7 +97,7 @@ class Admission:
         """Drop a run that has not started. One whose claim is then granted still starts."""
         if run not in self.unstarted:
             return
-        if run._task is None:
+        if not run._locking:
             return self.skip(run, reason)
         run._withdrawn = reason
         if run._nap is not None:
@@ -111,7 +111,7 @@ class Admission:
     def is_claiming(self, job: Job) -> bool:
         """Whether `job` is a one-off whose claim is on its way to the store."""
         return not job._cadence.repeating and any(
-            run._cadence is job._cadence and run._task and (run._asking or run._nap is None)
+            run._cadence is job._cadence and run._locking and (run._asking or run._nap is None)
             for run in self.unstarted_of(job)
         )
 
@@ -128,7 +128,7 @@ class Admission:
         if policy is None:
             policy = "wait" if isinstance(run.job._schedule, FixedRate) else "skip"
         # A run that is still asking for its lock, or already releasing it, is no overlap.
-        at_store = oldest._ended is not None or (oldest._task and oldest in self.unstarted)
+        at_store = oldest._ended is not None or (oldest._locking and oldest in self.unstarted)
         displaced, why = slots.waiting, SkipReason.OVERLAP
         if at_store and not run._manual:
             self.withdraw(oldest, SkipReason.OVERLAP)
@@ -173,4 +173,5 @@ class Admission:
             self.commit(run)
         else:
             self.unstarted[run] = None
+            run._locking = True
         self._spawn(run)

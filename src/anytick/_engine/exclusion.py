@@ -5,7 +5,7 @@ from typing import Any
 
 import anyio
 
-from anytick._engine.claims import DEFAULT_TTL, lock_name
+from anytick._engine.terms import DEFAULT_TTL, lock_name
 from anytick._events import logger
 from anytick._job import Run
 from anytick._outcomes import SkipReason

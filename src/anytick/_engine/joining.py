@@ -5,8 +5,8 @@ from functools import partial
 from typing import TypeVar
 
 from anytick._engine.admission import Admission
-from anytick._engine.claims import keep_until, lock_name
 from anytick._engine.link import Link
+from anytick._engine.terms import keep_until, lock_name
 from anytick._job import Job, Run, Slots
 from anytick._outcomes import SkipReason
 from anytick.locks._rule import SECOND, Reply, Step

@@ -4,6 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from random import SystemRandom
+from zlib import crc32
 
 import anyio
 
@@ -29,7 +31,8 @@ class Batch:
         self.replies: list[Reply] | None = None
 
     async def reply(self, index: int) -> Reply:
-        await self.done.wait()
+        if self.replies is None:
+            await self.done.wait()
         if self.replies is None:
             raise LockStoreUnavailable
         return self.replies[index]
@@ -52,6 +55,15 @@ class Link:
         self._next_renewal = math.inf
         self._next_probe = -math.inf
         self._failures = 0
+        self._rotation = SystemRandom().random()  # applications seed the shared generator
+
+    def stagger(self, lock: str) -> float:
+        """Where a lock's ticks stand among those that are due with them.
+
+        All nodes go round the same circle, but each from its own point, so they share a burst
+        instead of all racing for each tick. Jobs that share a lock keep their order.
+        """
+        return (crc32(lock.encode()) / 2**32 + self._rotation) % 1 * self.store._spread
 
     def post(self, step: Step, on_reply: OnReply | None = None) -> tuple[Batch, int]:
         if not self._queue or len(self._queue[-1].steps) >= BATCH:

@@ -44,7 +44,7 @@ class Runner:
         self.ticks = self.admission.ticks
         self.executors = JobExecutors(executor, group, self._outlast)
         self.runs: dict[Run, None] = {}
-        """Those that have a task."""
+        """Those that have a task, or a claim on its way."""
         self.closing = anyio.Event()
         self.ended = False
         """Whether the drain is over or has been cut off."""
@@ -62,21 +62,34 @@ class Runner:
         self._timers = group.create_task(self._drive(), name="anytick timers")
         if isinstance(provider, LockStore):
             self.link = Link(provider, self.ticks.timers)
-            self.locks = Claims(self.link, self.ticks, self.admission.turns)
+            self.locks = Claims(self.link, self.admission, self._launch, self._dismiss)
             group.start_soon(self.link.run, self._outlast(), name="anytick locks")
         elif provider is not None:
             self.locks = Exclusion(provider)
 
     def spawn(self, run: Run) -> None:
+        self.runs[run] = None
+        if run._locking and isinstance(self.locks, Claims):
+            self.locks.begin(run)
+        else:
+            self._launch(run)
+
+    def _dismiss(self, run: Run, reason: SkipReason) -> None:
+        del self.runs[run]
+        self.admission.skip(run, reason)
+        if self.admission.closed:
+            self._check_idle()
+
+    def _launch(self, run: Run) -> anyio.TaskHandle[None]:
         options = run.job._options
         if options is not DEFAULTS and (
             options.lock or options.timeout or options.retry or options.overlap == "replace"
         ):
             run._scope = anyio.CancelScope()
-        self.runs[run] = None
         run._task = self._group.create_task(
             self._live(run), name=run.job.name, context=self._context.copy()
         )
+        return run._task
 
     def close(self) -> None:
         """Start no more ticks, and withdraw those that wait."""
@@ -112,8 +125,8 @@ class Runner:
         for run in [*self.runs]:
             due = run.due.isoformat()
             logger.log(level, "job %r, due %s, is cancelled, as %s", run.job.name, due, why)
-            if run._task is not None:
-                run._task.cancel()
+            # One that is still asking needs a task, to give back what it may have been granted.
+            (run._task or self._launch(run)).cancel()
 
     def leave(self) -> None:
         """The block is over: the helper tasks end with the last run."""
@@ -152,7 +165,7 @@ class Runner:
         try:
             try:
                 # A task that is cancelled before it starts still runs to its first checkpoint.
-                if self.ended:
+                if self.ended and not run._asking:
                     result = None
                 elif run._scope is None:
                     result = await self._begin(run).run(run._call)

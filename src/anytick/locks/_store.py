@@ -5,7 +5,7 @@ import logging
 import os
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,6 +38,12 @@ def poll_delay(tries: int) -> float:
     return backoff(tries, 0.05, 2, 1.0)
 
 
+def owners() -> Iterator[str]:
+    """Tokens for acquisitions, unlike any that another call gives, here or on another host."""
+    prefix = f"{platform.node()[:64]}:{os.getpid()}:{os.urandom(8).hex()}"
+    return (f"{prefix}-{number}" for number in itertools.count())
+
+
 @runtime_checkable
 class DistributedLock(Protocol):
     """The least that a provider needs. It gives exclusion, but claims no ticks."""
@@ -63,6 +69,7 @@ class LockStore(ABC):
     """A provider with all the promises. A subclass supplies `apply`; the rest follows from it."""
 
     _margin = 0.05  # by which a run is cancelled ahead of its lease's end
+    _spread = 0.0  # the time over which ticks that are due together are put in order
 
     def __init__(self) -> None:
         self._users = 0
@@ -113,7 +120,7 @@ class LockStore(ABC):
 
     async def acquire(self, name: str, ttl: Duration, wait: Duration = 0) -> "Lease | None":
         """Take the lock for `ttl`, waiting up to `wait` for it; `None` if it stays held."""
-        lease = Lease(self, identifier(name, "a lock's name"), self._ask)
+        lease = Lease(self, identifier(name, "a lock's name"), next(owners()))
         step = lease._take(seconds(ttl, "ttl", positive=True))
         give_up = anyio.current_time() + seconds(wait, "wait")
         try:
@@ -216,17 +223,13 @@ class Lease:
     """Higher for each later acquisition of this lock."""
     _ttl = 0.0
     _expiry = 0.0  # on the loop's clock, and no later than in the store
-    _in_doubt = False  # the store may have granted it without our knowing
     _released = False
 
-    def __init__(
-        self, store: LockStore, name: str, ask: Callable[[Step], Awaitable[Reply]], job: str = ""
-    ) -> None:
+    def __init__(self, store: LockStore, name: str, owner: str, job: str = "") -> None:
         self.name = name
         self._store = store
-        self._ask = ask
         self._job = job
-        self._owner = f"{platform.node()[:64]}:{os.getpid()}:{os.urandom(8).hex()}"
+        self._owner = owner
 
     async def extend(self, ttl: Duration) -> bool:
         """Hold the lock for `ttl` from now. False if the lease has already ended."""
@@ -246,6 +249,9 @@ class Lease:
 
     def __repr__(self) -> str:
         return f"<Lease on {self.name!r}, fence {self.fence}>"
+
+    def _ask(self, step: Step) -> Awaitable[Reply]:
+        return self._store._ask(step)
 
     def _extension(self) -> Step:
         # A run's lock outlasts its scope by a hair, so that even at a tie the run ends first.

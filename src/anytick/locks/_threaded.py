@@ -51,6 +51,8 @@ class _Call:
 
 
 class ThreadedStore(LockStore):
+    _spread = 0.0001
+
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self._backend = backend
