@@ -12,13 +12,14 @@ from typing import Any
 
 def is_async(fn: Any) -> bool:
     """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
-    if type(fn) is FunctionType:
-        return fn.__code__.co_flags & CO_COROUTINE != 0 or inspect.iscoroutinefunction(fn)
-    if type(fn) is MethodType:
-        return is_async(fn.__func__)
-    if isinstance(fn, partial):
-        return is_async(fn.func)
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+    while type(fn) is not FunctionType:
+        if type(fn) is MethodType:
+            fn = fn.__func__
+        elif isinstance(fn, partial):
+            fn = fn.func
+        else:
+            return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+    return fn.__code__.co_flags & CO_COROUTINE != 0 or inspect.iscoroutinefunction(fn)
 
 
 def name_of(fn: Any) -> str:

@@ -70,7 +70,7 @@ def declarations(fn: object) -> tuple[Declaration, ...]:
 
 
 class Submitter(Protocol):
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+    def _submit(self, name: str, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
 owners: dict[int, list[Submitter]] = {}
@@ -93,13 +93,13 @@ def async_method(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     async def submit(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        schedulers = owners.get(id(self))
+        name, schedulers = method_name(self, method.__name__), owners.get(id(self))
         if not schedulers:
             raise UsageError(
-                f"{method_name(self, method.__name__)} is an @async_method, but no open scheduler "
-                "has discovered this instance; pass it to open_scheduler(...) or discover(...)"
+                f"{name} is an @async_method, but no open scheduler has discovered this "
+                "instance; pass it to open_scheduler(...) or discover(...)"
             )
-        return schedulers[-1].submit(MethodType(method, self), *args, **kwargs)
+        return schedulers[-1]._submit(name, MethodType(method, self), args, kwargs)
 
     setattr(submit, _SUBMITS, method)
     return submit

@@ -30,6 +30,15 @@ def asyncio_loop() -> AbstractEventLoop | None:
     return native if isinstance(native, AbstractEventLoop) else None
 
 
+def loop_clock() -> Callable[[], float]:
+    """`anyio.current_time` for this loop, without its look-ups at every call."""
+    if loop := asyncio_loop():
+        return loop.time
+    import trio
+
+    return trio.lowlevel.current_clock().current_time
+
+
 def threadsafe(callback: Callable[[], object]) -> Callable[..., None]:
     """Wrap `callback` so that any thread or signal handler can have this event loop call it."""
     token = current_token()

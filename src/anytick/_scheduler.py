@@ -172,15 +172,7 @@ class Scheduler:
     ) -> ScheduledJob[T]: ...
     def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Job:
         """Run a call now. It is accepted until the drain ends, and the drain waits for it."""
-        name = name_of(fn)
-        self._check_thread()
-        if self._runner.ended:
-            raise SchedulerClosed(f"cannot submit {name!r}: this scheduler has drained")
-        job = self._timer(name, fn, args, kwargs, 0)
-        run = Run(job, self._time(), job)
-        job._fn, job._args = None, ()
-        self._runner.spawn(run)
-        return job
+        return self._submit(name_of(fn), fn, args, kwargs)
 
     @property
     def jobs(self) -> tuple[Job, ...]:
@@ -278,6 +270,16 @@ class Scheduler:
         if kwargs:
             fn = partial(fn, **kwargs)
         return ScheduledJob(name, fn, args, delay, self._once, DEFAULTS)
+
+    def _submit(self, name: str, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
+        if self._runner.ended or get_ident() != self._thread:
+            self._check_thread()
+            raise SchedulerClosed(f"cannot submit {name!r}: this scheduler has drained")
+        job = self._timer(name, fn, args, kwargs, 0)
+        run = Run(job, self._time(), job)
+        job._fn, job._args = None, ()
+        self._runner.spawn(run)
+        return job
 
     def _schedule(
         self, schedule: AnySchedule, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

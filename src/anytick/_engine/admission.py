@@ -1,5 +1,6 @@
 """A due tick's way to a slot and a turn, and what happens when it gets neither."""
 
+from collections import deque
 from collections.abc import Callable
 
 import anyio
@@ -18,7 +19,8 @@ from anytick.schedules import FixedRate
 class Admission:
     def __init__(
         self,
-        spawn: Callable[[Run], None],
+        spawn: Callable[[Run], object],
+        lock: Callable[[Run], object],
         reports: Reports,
         max_concurrent: int | None,
         enabled: bool,
@@ -29,8 +31,20 @@ class Admission:
         """Runs that wait for a slot, a turn or a lock, and so can still be withdrawn."""
         self.closed = False
         self._spawn = spawn
+        self._lock = lock
+        self._ready: deque[Run] = deque()
+        self._firing = False
         self._reports = reports
         self._time = self.ticks.timers.time
+
+    def fire(self) -> None:
+        """Admit some due ticks, then make their tasks: two short loops run faster than one long."""
+        self._firing = True
+        try:
+            self.ticks.timers.fire_due()
+        finally:
+            self._firing = False
+            self.hand_on()
 
     def dispatch(self, run: Run) -> None:
         job = run.job
@@ -38,7 +52,7 @@ class Admission:
         if slots is None:
             if options is DEFAULTS and not (self.turns or job._cadence.repeating or job._paused):
                 self.ticks.retire(job)  # a plain timer has nothing to wait for
-                return self._spawn(run)
+                return self._ready.append(run)
             slots = job._slots = Slots(job)
         run._slots = slots
         if options.max_lateness is not None:
@@ -145,6 +159,7 @@ class Admission:
             self._replace(slots)
 
     def _replace(self, slots: Slots) -> None:
+        self.hand_on()  # a run gets its scope with its task
         oldest = next(iter(slots.runs))
         if oldest in self.unstarted:
             self.withdraw(oldest, SkipReason.OVERLAP)
@@ -174,4 +189,11 @@ class Admission:
         else:
             self.unstarted[run] = None
             run._locking = True
-        self._spawn(run)
+        self._ready.append(run)
+        if not self._firing:
+            self.hand_on()
+
+    def hand_on(self) -> None:
+        while self._ready:
+            run = self._ready.popleft()
+            (self._lock if run._locking else self._spawn)(run)

@@ -30,14 +30,14 @@ class Claims:
         self,
         link: Link,
         admission: Admission,
-        launch: Callable[[Run], object],
+        spawn: Callable[[Run], object],
         dismiss: Callable[[Run, SkipReason], None],
     ) -> None:
         self.link = link
         self.ticks = admission.ticks
         self.turns = admission.turns
         self.time = admission.ticks.timers.time
-        self.launch = launch
+        self.spawn = spawn
         self.dismiss = dismiss
         self.owners = owners()
         self.sent: dict[Run, Claim] = {}
@@ -45,14 +45,14 @@ class Claims:
         """By lock, the runs that would like to hear of its release."""
 
     def begin(self, run: Run) -> None:
-        """Send the run's claim. The run is then dismissed, or launched to go on in `hold`."""
+        """Send the run's claim. The run is then dismissed, or gets a task to go on in `hold`."""
         cadence = run._cadence
         if not cadence.repeating and cadence.gap == 0 and run._deadline < self.time() - MEMORY:
             return self.dismiss(run, SkipReason.LATE)  # the store may have forgotten that it ran
         claim = self.sent[run] = Claim(self, run)
         claim.post(claim.on_first_reply)
         if self.turns is not None:
-            self.launch(run)  # it may have to give up its turn before the reply comes
+            self.spawn(run)  # it may have to give up its turn before the reply comes
 
     def hold(self, run: Run, body: Callable[[Run], Awaitable[Any]]) -> Awaitable[Any]:
         """Run `body` under the job's lock, or leave the reason not to in `run._withdrawn`."""
@@ -86,7 +86,7 @@ class Claim(Lease):
             del claims.sent[run]
             claims.dismiss(run, why)
         else:
-            claims.launch(run)
+            claims.spawn(run)
 
     async def hold(self, body: Callable[[Run], Awaitable[Any]]) -> Any:
         claims, run = self._claims, self._run

@@ -40,7 +40,7 @@ class Runner:
         enabled: bool,
     ) -> None:
         self.reports = Reports(on_error)
-        self.admission = Admission(self.spawn, self.reports, max_concurrent, enabled)
+        self.admission = Admission(self.spawn, self._lock, self.reports, max_concurrent, enabled)
         self.ticks = self.admission.ticks
         self.executors = JobExecutors(executor, group, self._outlast)
         self.runs: dict[Run, None] = {}
@@ -62,34 +62,22 @@ class Runner:
         self._timers = group.create_task(self._drive(), name="anytick timers")
         if isinstance(provider, LockStore):
             self.link = Link(provider, self.ticks.timers)
-            self.locks = Claims(self.link, self.admission, self._launch, self._dismiss)
+            self.locks = Claims(self.link, self.admission, self.spawn, self._dismiss)
             group.start_soon(self.link.run, self._outlast(), name="anytick locks")
         elif provider is not None:
             self.locks = Exclusion(provider)
 
-    def spawn(self, run: Run) -> None:
-        self.runs[run] = None
-        if run._locking and isinstance(self.locks, Claims):
-            self.locks.begin(run)
-        else:
-            self._launch(run)
-
-    def _dismiss(self, run: Run, reason: SkipReason) -> None:
-        del self.runs[run]
-        self.admission.skip(run, reason)
-        if self.admission.closed:
-            self._check_idle()
-
-    def _launch(self, run: Run) -> anyio.TaskHandle[None]:
+    def spawn(self, run: Run) -> anyio.TaskHandle[None]:
         options = run.job._options
         if options is not DEFAULTS and (
             options.lock or options.timeout or options.retry or options.overlap == "replace"
         ):
             run._scope = anyio.CancelScope()
-        run._task = self._group.create_task(
-            self._live(run), name=run.job.name, context=self._context.copy()
+        self.runs[run] = None
+        run._task = task = self._context.copy().run(
+            self._group.create_task, self._live(run), name=run.job.name
         )
-        return run._task
+        return task
 
     def close(self) -> None:
         """Start no more ticks, and withdraw those that wait."""
@@ -120,13 +108,14 @@ class Runner:
         """Cancel every run."""
         if self.ended:
             return
+        self.admission.hand_on()  # in case Ctrl-C has interrupted that
         self.ended = True
         self.close()
         for run in [*self.runs]:
             due = run.due.isoformat()
             logger.log(level, "job %r, due %s, is cancelled, as %s", run.job.name, due, why)
             # One that is still asking needs a task, to give back what it may have been granted.
-            (run._task or self._launch(run)).cancel()
+            (run._task or self.spawn(run)).cancel()
 
     def leave(self) -> None:
         """The block is over: the helper tasks end with the last run."""
@@ -135,9 +124,22 @@ class Runner:
         self._timers.cancel()
         self._check_idle()
 
+    def _lock(self, run: Run) -> None:
+        if isinstance(self.locks, Claims):
+            self.runs[run] = None
+            self.locks.begin(run)
+        else:
+            self.spawn(run)
+
+    def _dismiss(self, run: Run, reason: SkipReason) -> None:
+        del self.runs[run]
+        self.admission.skip(run, reason)
+        if self.admission.closed:
+            self._check_idle()
+
     async def _drive(self) -> None:
         try:
-            await self.ticks.timers.run()
+            await self.ticks.timers.run(self.admission.fire)
         finally:
             self.cut_off()
 

@@ -9,9 +9,9 @@ from anyio.lowlevel import current_token
 
 from anytick._clock import Timeline, current_clock
 from anytick._job import Job
-from anytick._loops import asyncio_loop
+from anytick._loops import loop_clock
 
-_PER_TURN = 16
+_PER_TURN = 24
 """Ticks per turn of the loop, so that a burst leaves room for the application's tasks."""
 
 
@@ -22,9 +22,7 @@ class Timers:
     """
 
     def __init__(self, jobs: dict[int, Job], fire: Callable[[Job, float], None]) -> None:
-        # Bound once: `anyio.current_time()` looks the backend and the loop up at every call.
-        loop = asyncio_loop()
-        self.time = loop.time if loop else current_token().backend_class.current_time
+        self.time = loop_clock()
         self.loop = Timeline()
         self.wall = Timeline()
         self._clock = current_clock()
@@ -73,23 +71,19 @@ class Timers:
             self._wake_at = -math.inf
             self._nap.cancel()
 
-    async def run(self) -> None:
+    async def run(self, turn: Callable[[], None]) -> None:
+        """Whenever a tick is due, call `turn`, which is to call `fire_due`."""
         sleep = current_token().backend_class.sleep
         with self._clock.watch(self.wake):
             while True:
                 # One scope serves many sleeps: a plain sleep is the cheapest way to wake.
                 with anyio.CancelScope() as self._nap:
                     while True:
-                        await sleep(self._turn())
+                        self._wake_at = -math.inf
+                        turn()
+                        await sleep(self._plan_sleep())
 
-    def _fill(self, entries: list[tuple[float, int]]) -> None:
-        heapify(entries)
-        self._heap[:] = entries
-        self._stale = 0
-
-    def _turn(self) -> float:
-        """Fire some of what is due, and return how long to sleep."""
-        self._wake_at = -math.inf
+    def fire_due(self) -> None:
         heap, jobs, now = self._heap, self._jobs, self.sync()
         for _ in range(_PER_TURN):
             if not heap or heap[0][0] > now:
@@ -101,7 +95,14 @@ class Timers:
             else:
                 job._entry = None
                 self._fire(job, now)
-        now = self.time()
+
+    def _fill(self, entries: list[tuple[float, int]]) -> None:
+        heapify(entries)
+        self._heap[:] = entries
+        self._stale = 0
+
+    def _plan_sleep(self) -> float:
+        heap, now = self._heap, self.time()
         delay = min(heap[0][0] - now if heap else math.inf, self._clock.poll)
         if delay <= 0:
             return 0
