@@ -10,7 +10,7 @@ from anytick._engine.ticks import Ticks
 from anytick._engine.turns import Turns
 from anytick._errors import JobSkipped
 from anytick._events import logger
-from anytick._job import Job, Run, Slots
+from anytick._job import Job, Run, ScheduledJob, Slots
 from anytick._options import DEFAULTS
 from anytick._outcomes import SkipReason
 from anytick.schedules import FixedRate
@@ -98,14 +98,15 @@ class Admission:
 
     def skip(self, run: Run, reason: SkipReason) -> None:
         handle = run._handle
-        if handle._cadence is run._cadence:  # else it has been rescheduled, and is still to come
+        # With another cadence it has been rescheduled, and is still to come.
+        if handle._cadence is run._cadence and isinstance(handle, ScheduledJob):
             if reason is SkipReason.CANCELLED:
                 handle._abort()
             else:
                 handle._settle(None, JobSkipped(handle.name, reason))
         self.commit(run)
         self.leave(run)
-        self._reports.skipped(run.job, run.due, reason)
+        self._reports.skipped(run.job, run._stamp, run._zone, reason)
 
     def withdraw(self, run: Run, reason: SkipReason) -> None:
         """Drop a run that has not started. One whose claim is then granted still starts."""

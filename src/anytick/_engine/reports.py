@@ -3,10 +3,11 @@
 import inspect
 import logging
 from collections.abc import Callable
-from datetime import datetime
+from datetime import tzinfo
 
 import anyio
 
+from anytick._cadence import moment
 from anytick._events import Listeners, RunFinished, TickSkipped, logger
 from anytick._job import Job, Run
 from anytick._outcomes import Outcome, SkipReason
@@ -30,7 +31,7 @@ class Reports:
         self.listeners = Listeners()
         self._on_error = on_error
 
-    def skipped(self, job: Job, due: datetime, reason: SkipReason) -> None:
+    def skipped(self, job: Job, stamp: float, zone: tzinfo, reason: SkipReason) -> None:
         level, why = _WHY[reason]
         if (slots := job._slots) is not None:
             slots.counts["skipped"] = slots.counts.get("skipped", 0) + 1
@@ -48,9 +49,9 @@ class Reports:
                     level = logging.DEBUG
                 else:  # a hung run is named ever more rarely, but at least hourly
                     slots.quiet_until[reason] = now + min(max(60, age), 3600)
-        if logger.isEnabledFor(level):
+        if self.listeners or logger.isEnabledFor(level):
+            due = moment(stamp, zone)
             logger.log(level, "job %r skipped its tick due %s: %s", job.name, due.isoformat(), why)
-        if self.listeners:
             self.listeners.emit(TickSkipped(job, due, reason))
 
     def finished(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 
-from anytick._cadence import Cadence, moment
+from anytick._cadence import Cadence
 from anytick._engine.reports import Reports
 from anytick._engine.timers import Timers
 from anytick._events import logger
@@ -113,8 +113,8 @@ class Ticks:
                 self.arm(job, following)
         self._dispatch(run)
         if missed is not None:
-            first = moment(missed + cadence.timeline.to_epoch, cadence.zone)
-            self._reports.skipped(job, first, SkipReason.MISSED)
+            stamp = missed + cadence.timeline.to_epoch
+            self._reports.skipped(job, stamp, cadence.zone, SkipReason.MISSED)
 
 
 def _jitter(job: Job, due: float) -> float:
