@@ -19,6 +19,10 @@ async def job():
     await anyio.lowlevel.checkpoint()
 
 
+def report(cpu):
+    print(json.dumps([starts, cpu]), flush=True)
+
+
 async def anytick_node(kind, url, namespace, size):
     from anytick import Every, open_scheduler
     from anytick.locks import PostgresAdvisoryLock, as_provider
@@ -30,7 +34,10 @@ async def anytick_node(kind, url, namespace, size):
         schedule = Every(PERIOD * max(1, size // 3000), datetime.fromtimestamp(first, UTC))
         for n in range(size):
             scheduler.add(job, schedule=schedule, name=f"job {n}", lock=True)
-        await anyio.sleep(first + schedule.interval - 0.5 - time.time())
+        await anyio.sleep(first - 0.1 - time.time())
+        cpu = time.process_time()
+        await anyio.sleep(schedule.interval - 0.5)
+        report(time.process_time() - cpu)
 
 
 async def apscheduler4_node(kind, url, namespace, size):
@@ -47,15 +54,16 @@ async def apscheduler4_node(kind, url, namespace, size):
             await scheduler.add_schedule(job, DateTrigger(datetime.fromtimestamp(first, UTC)))
         assert time.time() < first, "adding the jobs took too long"
         await scheduler.start_in_background()
+        cpu = time.process_time()
         while len(starts) < size:
             await anyio.sleep(0.1)
         await anyio.sleep(2)
-        print(json.dumps(starts), flush=True)
+        report(time.process_time() - cpu)
         os._exit(0)
 
 
 def measure(python, contender, kind, url, nodes, size):
-    """Seconds from the due time until the last of the jobs has started."""
+    """The time from due until the last job has started, and the nodes' CPU time for each job."""
     command = [python, __file__, contender, kind, url, uuid.uuid4().hex, str(size)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen(command, **pipes) for _ in range(nodes)]
@@ -66,16 +74,16 @@ def measure(python, contender, kind, url, nodes, size):
         due = int(time.time() + to_register) + 2
         for process in processes:
             print(due, file=process.stdin, flush=True)
-        started = [when for p in processes for when in json.loads(p.communicate()[0])]
+        reports = [json.loads(process.communicate()[0]) for process in processes]
     finally:
         for process in processes:
             process.kill()
+    started = [when for starts, _ in reports for when in starts]
     assert len(started) == size, f"{len(started)} runs of {size} jobs"
-    return max(started) - due
+    return max(started) - due, sum(cpu for _, cpu in reports) / size
 
 
 if __name__ == "__main__":
     contender, *arguments, size = sys.argv[1:]
     node = apscheduler4_node if contender == "APScheduler 4" else anytick_node
     anyio.run(node, *arguments, int(size), backend="trio" if "trio" in contender else "asyncio")
-    print(json.dumps(starts))

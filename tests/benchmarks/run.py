@@ -113,17 +113,24 @@ def locks(options):
     def cell(contender, nodes, scale=1, repeat=options.repeat):
         size = int(1000 * scale * options.scale)
         arguments = (python_for(contender), contender, kind, server.url, nodes, size)
-        return number(1000 * statistics.median(locked.measure(*arguments) for _ in range(repeat)))
+        return [*zip(*(locked.measure(*arguments) for _ in range(repeat)), strict=True)]
 
-    heading(
-        "Store", "1 node", "3 nodes", "10 nodes", "1 node, trio", "a tenth", "ten times", PEERS[1]
-    )
+    rows = {}
     for kind in options.stores:
         with servers.SERVERS[kind]() as server:
-            cells = [cell("anytick", nodes) for nodes in (1, 3, 10)]
-            cells += [cell("anytick, trio", 1), cell("anytick", 1, 0.1), cell("anytick", 1, 10)]
-            compare = kind == "postgres" and PEERS[1] in options.contenders
-            line(kind, *cells, cell(PEERS[1], 1, repeat=1) if compare else "")
+            row = rows[kind] = {"1 node": cell("anytick", 1), "3 nodes": cell("anytick", 3)}
+            row["10 nodes"] = cell("anytick", 10, repeat=3 * options.repeat)  # it varies most
+            row["1 node, trio"] = cell("anytick, trio", 1)
+            row["a tenth"], row["ten times"] = cell("anytick", 1, 0.1), cell("anytick", 1, 10)
+            if kind == "postgres" and PEERS[1] in options.contenders:
+                row[PEERS[1]] = cell(PEERS[1], 1, repeat=1)
+    columns = [*max(rows.values(), key=len)]
+    for title, figure, unit in (("Last start, ms", 0, 1e3), ("CPU a job, µs", 1, 1e6)):
+        heading(title, *columns)
+        for kind, row in rows.items():
+            middles = {name: unit * statistics.median(row[name][figure]) for name in row}
+            line(kind, *(number(middles.get(column)) for column in columns))
+    print(f"\nSlowest start on 10 nodes: {max(max(r['10 nodes'][0]) for r in rows.values()):.3f} s")
 
 
 def soak(options):

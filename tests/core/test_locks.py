@@ -24,6 +24,7 @@ from anytick.testing import PROVIDER_CHECKS
 from helpers import FlakyStore, at, logged, noop
 
 EVERY_10 = "*/10 * * * * *"
+MINUTELY = "* * * * *"
 WEEK = 7 * 86400
 
 
@@ -394,6 +395,31 @@ async def test_claims_and_releases_that_are_due_together_travel_together(node, s
     await anyio.sleep(6)
     assert len(rec.starts) == 500
     assert store.calls <= 5
+
+
+async def test_renewals_and_releases_overtake_a_backlog_of_claims(node, store, rec):
+    scheduler = await node()
+    scheduler.add(rec.job(99), name="long", lock=True, lock_ttl=3, lock_renew=True, cron=MINUTELY)
+    for n in range(5000):
+        scheduler.add(noop, name=str(n), lock=True, cron=MINUTELY)
+    await anyio.sleep(5)
+    store.latency = 0.5
+    await anyio.sleep(59)
+    assert len(anyio.get_running_tasks()) < 1100
+    await anyio.sleep(3)
+    assert (rec.outcomes, rec.cancels) == (["succeeded"] * 5000, [])
+    assert not store._owed
+
+
+async def test_a_release_never_overtakes_its_own_claim(store):
+    async with open_scheduler(lock=store, shutdown_timeout=0) as scheduler:
+        await anyio.sleep(1)
+        store.latency = 0.125
+        for n in range(1200):
+            scheduler.add(noop, name=str(n), lock=True, schedule=At(at(0)))
+        await anyio.sleep(0.1)
+    owners = [record.owner for record in (await store.records()).values()]
+    assert owners == [""] * 1200
 
 
 async def test_a_claim_needs_no_task_until_it_is_granted(node, store, rec):

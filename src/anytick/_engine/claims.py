@@ -117,7 +117,9 @@ class Claim(Lease):
                 link.probe()
 
     def _ask(self, step: Step) -> Awaitable[Reply]:
-        return self._claims.link.ask(step)
+        # Without a fence, the claim itself may still be queued, and must not be overtaken.
+        batch, index = self._claims.link.post(step, ahead=bool(self.fence))
+        return batch.reply(index)
 
     async def _win(self) -> SkipReason | None:
         """Ask until the tick is ours, or is known not to be, or there is no time left."""

@@ -16,6 +16,9 @@ from anytick._loops import threadsafe
 from anytick.locks._rule import SECOND, Reply, Step
 from anytick.locks._store import BATCH, Lease, LockStore, poll_delay
 
+_PORTION = 500
+"""Claims per call. The runs of one portion can end while the next is asked for, so few pile up."""
+
 OnReply = Callable[[Reply | None, float], None]
 """Takes the reply, or `None` if the call failed, and the time at which it was sent."""
 
@@ -65,20 +68,23 @@ class Link:
         """
         return (crc32(lock.encode()) / 2**32 + self._rotation) % 1 * self.store._spread
 
-    def post(self, step: Step, on_reply: OnReply | None = None) -> tuple[Batch, int]:
-        if not self._queue or len(self._queue[-1].steps) >= BATCH:
-            self._queue.append(Batch())
+    def post(
+        self, step: Step, on_reply: OnReply | None = None, *, ahead: bool = False
+    ) -> tuple[Batch, int]:
+        """Queue a step. One for a lease that is held goes `ahead` of any backlog of claims."""
+        queue = self._queue
+        if ahead and queue and len(queue[0].steps) < BATCH:
+            batch = queue[0]
+        elif queue and len(queue[-1].steps) < _PORTION:
+            batch = queue[-1]
+        else:
+            queue.append(batch := Batch())
             self._wake.set()
-        batch = self._queue[-1]
         index = len(batch.steps)
         batch.steps.append(step)
         if on_reply is not None:
             batch.callbacks[index] = on_reply
         return batch, index
-
-    async def ask(self, step: Step) -> Reply:
-        batch, index = self.post(step)
-        return await batch.reply(index)
 
     def after_recovery(self, callback: Callable[[], None]) -> None:
         self._later.append(callback)
@@ -159,7 +165,7 @@ class Link:
         # Those that are nearly due come along, so that renewals fall into step.
         for lease in [x for x, when in self._renew_at.items() if when <= now + x._ttl / 12]:
             del self._renew_at[lease]
-            self.post(lease._extension(), partial(self._renewed, lease))
+            self.post(lease._extension(), partial(self._renewed, lease), ahead=True)
         self._next_renewal = min(self._renew_at.values(), default=math.inf)
 
     def _renewed(self, lease: Lease, reply: Reply | None, sent: float) -> None:
