@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,13 +17,20 @@ _SESSIONS = """(
     WHERE locktype = 'advisory' AND objsubid = 1 AND granted
 )"""
 
+# Steps travel as one JSON array for each field, which both ends handle quicker than objects.
+_FIELDS = [field.name for field in fields(Step)]
+_values = attrgetter(*_FIELDS)
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_COLUMNS = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in _FIELDS)
+
 # `decide`, for steps that share no name. It answers nothing if a row or our session is missing.
 # The joins are FULL because those cannot become nested loops, whatever the statistics say.
 _APPLY = sa.text(f"""
 WITH step AS (
-    SELECT * FROM json_to_recordset(CAST(:steps AS json)) AS s(
-        i int, lock text, owner text, ttl bigint, take_by bigint, job text, claim text,
-        keep bigint, lim bigint, due bigint)
+    SELECT i, lock, owner, job, CASE WHEN keep <> '0' THEN job END AS claim, CAST(ttl AS bigint),
+        CAST(take_by AS bigint), CAST(keep AS bigint), CAST(lim AS bigint), CAST(due AS bigint)
+    FROM ROWS FROM ({_COLUMNS}) WITH ORDINALITY
+        AS s(lock, owner, ttl, take_by, job, keep, lim, due, i)
 ), stored AS MATERIALIZED (
     SELECT * FROM {TABLE.name} WHERE namespace = :namespace AND name = ANY(CAST(:names AS text[]))
     ORDER BY name FOR UPDATE
@@ -106,27 +115,13 @@ class PostgresBackend(TableBackend):
 
     def _apply_wave(self, connection: sa.Connection, wave: dict[int, Step]) -> list[Reply]:
         session = self._session
-        rows = [
-            {
-                "i": i,
-                "lock": s.lock,
-                "owner": s.owner,
-                "ttl": s.ttl,
-                "take_by": s.take_by,
-                "job": s.job,
-                "claim": s.job if s.keep else None,
-                "keep": s.keep,
-                "lim": s.limit,
-                "due": s.due,
-            }
-            for i, s in wave.items()
-        ]
+        columns = map(_to_json, zip(*map(_values, wave.values()), strict=True))
         names = [name for step in wave.values() for name in step.names]
         values = {
             "namespace": self._namespace,
             "names": names,
             "count": len(names),
-            "steps": json.dumps(rows, ensure_ascii=False),
+            **dict(zip(_FIELDS, columns, strict=True)),
             "session": 0 if session is None else session.key,
         }
         for _ in range(3):  # another node may prune a new row before it is used
