@@ -404,7 +404,7 @@ async def test_renewals_and_releases_overtake_a_backlog_of_claims(node, store, r
         scheduler.add(noop, name=str(n), lock=True, cron=MINUTELY)
     await anyio.sleep(5)
     store.latency = 0.5
-    await anyio.sleep(59)
+    await anyio.sleep(59.25)
     assert len(anyio.get_running_tasks()) < 1100
     await anyio.sleep(3)
     assert (rec.outcomes, rec.cancels) == (["succeeded"] * 5000, [])
@@ -473,6 +473,24 @@ async def test_nodes_share_a_burst(node, store, monkeypatch):
     await anyio.sleep(11)
     assert len(winners) == 200
     assert 80 <= winners.count(0) <= 120
+
+
+@pytest.mark.parametrize(("refused", "start"), [(0, 10.02), (99, 10.02), (100, 10.03)])
+async def test_a_node_gives_way_only_after_many_refusals(node, store, rec, refused, start):
+    scheduler, rival = await node(), await node()
+    await anyio.sleep(1)
+    for n in range(refused):
+        await rival.add(noop, name=str(n), lock=True, schedule=At(at(0))).wait()
+    await rival.drain()
+    await anyio.sleep(8.99)
+    store.latency = 0.01
+    scheduler.add(noop, name="first", lock=True, schedule=At(at(0)))
+    await anyio.sleep(0.001)
+    for n in range(refused):
+        scheduler.add(noop, name=str(n), lock=True, schedule=At(at(0)))
+    scheduler.add(rec.job(), name="own", lock=True, schedule=At(at(10.005)))
+    await anyio.sleep(1)
+    assert rec.starts == pytest.approx([start], abs=1e-4)
 
 
 async def test_a_lone_claim_waits_for_no_batch(node, store, rec):

@@ -15,6 +15,7 @@ from anytick import (
     JobSkipped,
     RunFinished,
     RunStarted,
+    TickSkipped,
     open_scheduler,
 )
 from helpers import Recorder, at, logged, noop
@@ -220,3 +221,11 @@ async def test_status(scheduler, rec):
     }
     scheduler.request_shutdown()
     assert scheduler.status()["healthy"] is False
+
+
+async def test_a_run_can_be_replaced_in_the_turn_that_admits_it(scheduler, rec):
+    job = scheduler.add(rec.job(5), fixed_rate=99, overlap="replace")
+    scheduler.pause(scheduler.add(rec.job(), fixed_rate=99))
+    scheduler.subscribe(lambda event: isinstance(event, TickSkipped) and scheduler.run_now(job))
+    await anyio.sleep(20)
+    assert (rec.cancels, rec.ends) == ([0], [5])

@@ -18,6 +18,9 @@ from anytick.locks._store import BATCH, Lease, LockStore, poll_delay
 
 _PORTION = 500
 """Claims per call. The runs of one portion can end while the next is asked for, so few pile up."""
+_MANY = 100
+_GIVE_WAY = 0.1
+"""The longest pause after a call in which so many claims were all refused."""
 
 OnReply = Callable[[Reply | None, float], None]
 """Takes the reply, or `None` if the call failed, and the time at which it was sent."""
@@ -32,6 +35,12 @@ class Batch:
         self.done = anyio.Event()
         self.sent = 0.0
         self.replies: list[Reply] | None = None
+
+    def lost_the_race(self) -> bool:
+        """Whether it asked for many locks and got none."""
+        answers = zip(self.steps, self.replies or (), strict=False)
+        grants = [reply.granted for step, reply in answers if step.take_by]
+        return len(grants) >= _MANY and not any(grants)
 
     async def reply(self, index: int) -> Reply:
         if self.replies is None:
@@ -126,7 +135,11 @@ class Link:
         if not self._queue and now >= self._next_probe:
             self.post(Step(""))
         if self._queue:
-            return await self._send(self._queue.popleft())
+            await self._send(batch := self._queue.popleft())
+            if self._queue and batch.lost_the_race():
+                # Another node is ahead in this burst, so leave the store and the CPU to it.
+                await anyio.sleep(min(self._timers.time() - batch.sent, _GIVE_WAY))
+            return
         self._wake = anyio.Event()
         with anyio.move_on_at(min(self._next_probe, self._next_renewal)):
             await self._wake.wait()
