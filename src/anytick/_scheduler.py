@@ -272,8 +272,8 @@ class Scheduler:
         return ScheduledJob(name, fn, args, delay, self._once, DEFAULTS)
 
     def _submit(self, name: str, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
-        if self._runner.ended or get_ident() != self._thread:
-            self._check_thread()
+        self._check_thread()
+        if self._runner.ended:
             raise SchedulerClosed(f"cannot submit {name!r}: this scheduler has drained")
         job = self._timer(name, fn, args, kwargs, 0)
         run = Run(job, self._time(), job)

@@ -49,10 +49,11 @@ class Reports:
                     level = logging.DEBUG
                 else:  # a hung run is named ever more rarely, but at least hourly
                     slots.quiet_until[reason] = now + min(max(60, age), 3600)
-        if self.listeners or logger.isEnabledFor(level):
-            due = moment(stamp, zone)
-            logger.log(level, "job %r skipped its tick due %s: %s", job.name, due.isoformat(), why)
-            self.listeners.emit(TickSkipped(job, due, reason))
+        if logger.isEnabledFor(level):
+            due = moment(stamp, zone).isoformat()
+            logger.log(level, "job %r skipped its tick due %s: %s", job.name, due, why)
+        if self.listeners:
+            self.listeners.emit(TickSkipped(job, moment(stamp, zone), reason))
 
     def finished(self, run: Run, outcome: Outcome, error: BaseException | None) -> None:
         if (slots := run._slots) is not None:

@@ -74,6 +74,7 @@ class Runner:
         ):
             run._scope = anyio.CancelScope()
         self.runs[run] = None
+        # The task inherits its context this way too, and on trio `context=` costs more.
         run._task = task = self._context.copy().run(
             self._group.create_task, self._live(run), name=run.job.name
         )
@@ -167,11 +168,12 @@ class Runner:
         try:
             try:
                 # A task that is cancelled before it starts still runs to its first checkpoint.
+                # One that has sent a claim goes on all the same, to release it.
                 if self.ended and not run._asking:
                     result = None
                 elif run._scope is None:
                     result = await self._begin(run).run(run._call)
-                elif self.locks is None or run.job._options.lock is None:
+                elif self.locks is None or not run._locking:
                     result = await self._supervise(run)
                 else:
                     result = await self.locks.hold(run, self._supervise)

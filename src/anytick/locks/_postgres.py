@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import fields
-from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
 
-from anytick.locks._rule import LINGER, Reply, Step
+from anytick.locks._rule import LINGER, STEP_FIELDS, Reply, Step, step_values
 from anytick.locks._session import Session
 from anytick.locks._sql import NOW, TABLE, TableBackend
 
@@ -18,10 +16,8 @@ _SESSIONS = """(
 )"""
 
 # Steps travel as one JSON array for each field, which both ends handle quicker than objects.
-_FIELDS = [field.name for field in fields(Step)]
-_values = attrgetter(*_FIELDS)
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
-_COLUMNS = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in _FIELDS)
+_COLUMNS = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in STEP_FIELDS)
 
 # `decide`, for steps that share no name. It answers nothing if a row or our session is missing.
 # The joins are FULL because those cannot become nested loops, whatever the statistics say.
@@ -115,13 +111,13 @@ class PostgresBackend(TableBackend):
 
     def _apply_wave(self, connection: sa.Connection, wave: dict[int, Step]) -> list[Reply]:
         session = self._session
-        columns = map(_to_json, zip(*map(_values, wave.values()), strict=True))
+        columns = map(_to_json, zip(*map(step_values, wave.values()), strict=True))
         names = [name for step in wave.values() for name in step.names]
         values = {
             "namespace": self._namespace,
             "names": names,
             "count": len(names),
-            **dict(zip(_FIELDS, columns, strict=True)),
+            **dict(zip(STEP_FIELDS, columns, strict=True)),
             "session": 0 if session is None else session.key,
         }
         for _ in range(3):  # another node may prune a new row before it is used

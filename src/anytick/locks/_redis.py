@@ -8,7 +8,7 @@ from typing import Any
 
 import redis
 
-from anytick.locks._rule import LINGER, Record, Reply, Step
+from anytick.locks._rule import LINGER, Record, Reply, Step, step_values
 from anytick.locks._store import CALL_TIMEOUT
 
 logger = logging.getLogger("anytick")
@@ -96,7 +96,7 @@ class RedisBackend:
             self._policy_checked = True
 
     def apply(self, steps: Sequence[Step]) -> list[Reply]:
-        rows = [(s.lock, s.owner, s.ttl, s.take_by, s.job, s.keep, s.limit, s.due) for s in steps]
+        rows = [*map(step_values, steps)]
         # EVAL, not EVALSHA: a restarted server then costs no extra round trip.
         answer = self._client.eval(_APPLY, 1, self._key, json.dumps(rows))
         return [*map(Reply._make, json.loads(answer))]

@@ -1,7 +1,8 @@
 """The one rule that every store applies. Times are microseconds on the store's clock."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 SECOND = 1_000_000
@@ -55,6 +56,11 @@ class Step:
     def names(self) -> tuple[str, ...]:
         """The records that it reads and may change."""
         return (self.lock, self.job) if self.keep and self.job != self.lock else (self.lock,)
+
+
+STEP_FIELDS = [field.name for field in fields(Step)]
+"""The Lua script and the PostgreSQL statement take a step's values in this order."""
+step_values = attrgetter(*STEP_FIELDS)
 
 
 class Reply(NamedTuple):
