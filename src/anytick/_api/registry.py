@@ -57,8 +57,8 @@ class Registry:
             self._check_lock(name, fn, options)
         if replace and options.name is None:
             raise ValueError("replace=True needs the name of the job to replace; add name='...'")
-        old = self._jobs.names.get(name)
-        if old is not None and not replace and _is_unique(options) and _is_unique(old._options):
+        old, is_unique = self._jobs.names.get(name), _is_unique(options)
+        if is_unique and old is not None and not replace and _is_unique(old._options):
             raise ValueError(
                 f"there is already a job called {name!r}; choose another name=, or swap the job "
                 "with scheduler.add(..., name=..., replace=True)"
@@ -68,7 +68,7 @@ class Registry:
             self._swap(old, job)
         else:
             self._enter(job, self._jobs.first(job._cadence))
-        if job._fn is not None and (old is None or _is_unique(options)):
+        if job._fn is not None and (old is None or is_unique):
             self._jobs.names[name] = job
         return job
 

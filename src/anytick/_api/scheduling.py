@@ -196,7 +196,8 @@ class Scheduling:
         return ScheduledJob(name, fn, args, delay, self._once, DEFAULTS)
 
     def _submit(self, name: str, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
-        self._check_thread()
+        if get_ident() != self._thread:
+            self._check_thread()
         return self._enter(self._timer(name, fn, args, kwargs, 0))
 
     def _enter(self, job: Job) -> Job:

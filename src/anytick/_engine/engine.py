@@ -47,6 +47,8 @@ class Engine:
         self.jobs = JobTable(self)
         self.time = self.jobs.timers.time
         self.lives: dict[Life, None] = {}
+        self.starting: list[Life] | None = None
+        """While ticks are being fired, the runs that wait for their tasks."""
         self.stuck: set[Life] = set()
         """The runs that have outlived their time, or hold their job up."""
         self.watchdog = Watchdog(self)
@@ -136,9 +138,21 @@ class Engine:
 
     async def _drive(self) -> None:
         try:
-            await self.jobs.timers.run()
+            await self.jobs.timers.run(self._turn)
         finally:
             self.cut_off()
+
+    def _turn(self) -> None:
+        """Admit some due ticks, then make their tasks: two short loops are quicker than one."""
+        starting: list[Life] = []
+        self.starting = starting
+        try:
+            self.jobs.timers.fire_due()
+        finally:
+            self.starting = None
+        for life in starting:
+            if life.task is None:
+                life.spawn()
 
     async def _wait_idle(self) -> None:
         while self.lives:

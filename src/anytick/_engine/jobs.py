@@ -110,7 +110,7 @@ class JobTable:
                 for callback in self.on_retire:
                     callback(job)
             self._retired += 1
-            if self._retired > 1000 and self._retired > 8 * len(timers.jobs):
+            if self._retired > 1000 and self._retired > 100 * len(timers.jobs):
                 self._shrink()
         job._fn = job._due = None
         job._args = ()

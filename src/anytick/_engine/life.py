@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from anytick._base.callables import is_async, wrapped
+from anytick._base.callables import is_async, wrapped, wrappers
 from anytick._base.errors import JobSkipped, LeaseExpired, RunLost
 from anytick._engine.attempts import attempts, outcome_of, under_lease
 from anytick._engine.executors import ExecutorInUse
@@ -18,6 +18,7 @@ from anytick._engine.slots import Slots
 from anytick._engine.states import Permit, Reach, State
 from anytick._model.events import logger
 from anytick._model.job import Job
+from anytick._model.options import DEFAULTS
 from anytick._model.outcomes import Outcome, SkipReason
 from anytick._model.run import Run, Straggler, Tick, running
 from anytick.schedules import FixedRate
@@ -36,6 +37,14 @@ class Life:
     then whoever made the permit has already found it a slot.
     """
 
+    # Most runs never change these, and so are quicker to make without them.
+    fence: int | None = None
+    thread: Straggler | None = None
+    ended: float | None = None
+    on_retry: Callable[[], None] | None = None
+    _is_last_word = True  # no other run will try again, so a failure goes to `on_error`
+    _scope: anyio.CancelScope | None = None  # of a wait that `stop` must be able to end
+
     def __init__(
         self, engine: Engine, job: Job, tick: Tick, call: Callable[[], Any], slots: Slots | None
     ) -> None:
@@ -46,23 +55,17 @@ class Life:
         self.slots = slots
         self.attempt = tick.attempt
         self.state = State.NEW
-        self.fence: int | None = None
         self.permit: Permit | None = None
         self.task: anyio.TaskHandle[None] | None = None
-        self.thread: Straggler | None = None
         self.started: float | None = None
-        self.ended: float | None = None
         self.stopped: SkipReason | None = None
         """Why it was told to stop."""
-        self.on_retry: Callable[[], None] | None = None
         self._forbidden = False  # it must not start, even if its claim is granted
         self._counts_from_start = False
         self._reported = False
         self._needs_no_executor = False
-        self._is_last_word = True  # no other run will try again, so a failure goes to `on_error`
         self._workers: Limit | None = None
         self._executor: ExecutorInUse | None = None
-        self._scope: anyio.CancelScope | None = None  # of a wait that `stop` must be able to end
         self._run: Run | None = None
 
     @property
@@ -276,7 +279,7 @@ class Life:
 
     def call_once(self) -> Any:
         if self._needs_no_executor:
-            return wrapped(self.call)()
+            return (wrapped(self.call) if wrappers else self.call)()
         return (self._executor or self.engine.executors.default).run(self.call)
 
     def _is_late(self) -> bool:
@@ -295,15 +298,19 @@ class Life:
         executor.workers.request(self, self._got_worker)
 
     def _got_worker(self) -> None:
-        if self.engine.ended or (self.permit and self.engine.closed):
+        if self.engine.closed and (self.permit or self.engine.ended):
             return self.finish(SkipReason.CANCELLED)
-        if self.slots is not None and self._is_late():
-            return self.finish(SkipReason.LATE)
-        if self._counts_from_start and (now := self.engine.jobs.count_on(self)):
-            self.tick = self.tick._replace(due=now)  # what a cluster counts on from
+        if self.slots is not None:
+            if self._is_late():
+                return self.finish(SkipReason.LATE)
+            if self._counts_from_start and (now := self.engine.jobs.count_on(self)):
+                self.tick = self.tick._replace(due=now)  # what a cluster counts on from
         if self.permit is None:
             self.state = State.STARTING
-            self.spawn()
+            if self.engine.starting is None:
+                self.spawn()
+            else:
+                self.engine.starting.append(self)
         else:
             self.state = State.CLAIMING
             self.permit.ask()
@@ -323,16 +330,13 @@ class Life:
         engine, options, result = self.engine, self.job._options, None
         try:
             try:
-                skipped = None if self.permit is None else await self.permit.take()
-                if (skipped := skipped or self._begin()) is None:
-                    if self.permit is not None:
-                        result = await under_lease(self, self.permit)
-                    elif options.timeout or options.retry:
-                        result = await attempts(self)
-                    else:
-                        result = await self.call_once()
                 if self.permit is not None:
+                    if (skipped := await self.permit.take() or self._begin()) is None:
+                        result = await under_lease(self, self.permit)
                     await self._release()
+                elif (skipped := self._begin()) is None:
+                    is_plain = options is DEFAULTS or not (options.timeout or options.retry)
+                    result = await (self.call_once() if is_plain else attempts(self))
             except BaseException as error:
                 await self._end_in_error(error)
             else:
@@ -399,9 +403,9 @@ class Life:
                 await engine.reports.failed(self.run, error)
 
     def _forget(self) -> None:
-        self.task = self.permit = self._run = self.on_retry = (
-            None  # each leads back here, in a cycle
-        )
+        self.task = self._run = None  # these lead back here, in a cycle
+        if self.permit is not None:
+            self.permit = self.on_retry = None
         del self.engine.lives[self]
         if self.engine.stuck:
             self.engine.stuck.discard(self)

@@ -71,17 +71,18 @@ class Timers:
             self._wake_at = -math.inf
             self._nap.cancel()
 
-    async def run(self) -> None:
+    async def run(self, turn: Callable[[], None]) -> None:
+        """Whenever a tick may be due, call `turn`, which is to call `fire_due`."""
         with self._clock.watch(self.wake):
             while True:
                 # One scope serves many sleeps: a plain sleep is the cheapest way to wake.
                 with anyio.CancelScope() as self._nap:
                     while True:
                         self._wake_at = -math.inf
-                        self._fire_due()
+                        turn()
                         await anyio.sleep(self._plan_sleep())
 
-    def _fire_due(self) -> None:
+    def fire_due(self) -> None:
         heap, now = self._heap, self.sync()
         for _ in range(_PER_TURN):
             if not heap or heap[0][0] > now:

@@ -232,7 +232,7 @@ def _schedule(given: JobOptions) -> AnySchedule:
         )
     value: Any = Manual() if manual else given.get(kinds[0])
     zone = given.get("zone")
-    delay = seconds(given.get("initial_delay") or 0, "initial_delay")
+    delay = seconds(delay, "initial_delay") if (delay := given.get("initial_delay")) else 0.0
     if kinds[0] == "cron":
         return CronSchedule(value, zone)
     if zone is not None:

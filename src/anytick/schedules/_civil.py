@@ -24,6 +24,7 @@ type Nonexistent = Literal["shift", "skip"]
 _MAX_EXCLUDED_YEARS = 50
 _MAX_EXCLUDED_SPELLS = 1000  # each costs a search
 _ONE_DAY = timedelta(days=1)
+_EXCLUSIONS = "with exclusions"
 
 
 class Immutable:
@@ -133,7 +134,7 @@ class CivilBase(Immutable, ABC):
             return []
         bounds = {"from": self.start, "until": self.end}
         words = [f"{word} {bound}" for word, bound in bounds.items() if bound]
-        return words if self.exclude is None else [*words, "with exclusions"]
+        return words if self.exclude is None else [*words, _EXCLUSIONS]
 
     def _next_tick(self, after: int) -> int | None:
         """`next_after` on instants, which spares the scheduler two datetimes a tick."""
@@ -203,8 +204,10 @@ class CivilBase(Immutable, ABC):
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def __str__(self) -> str:
-        words = " ".join([f"{self._summary()} in {self.zone}", *self._filters_in_words()])
-        return words.replace(" with exclusions", ", with exclusions")
+        words = f"{self._summary()} in {self.zone}"
+        for each in self._filters_in_words():
+            words += f", {each}" if each == _EXCLUSIONS else f" {each}"
+        return words
 
 
 def as_datetime(bound: date, what: str) -> datetime:
