@@ -450,24 +450,6 @@ async def test_nodes_share_a_burst(node, store, monkeypatch):
     assert 80 <= winners.count(0) <= 120
 
 
-@pytest.mark.parametrize(("refused", "start"), [(0, 10.02), (99, 10.02), (100, 10.03)])
-async def test_a_node_gives_way_only_after_many_refusals(node, store, rec, refused, start):
-    scheduler, rival = await node(), await node()
-    await anyio.sleep(1)
-    for n in range(refused):
-        await rival.add(noop, name=str(n), lock=True, schedule=At(at(0))).wait()
-    await rival.drain()
-    await anyio.sleep(8.99)
-    store.latency = 0.01
-    scheduler.add(noop, name="first", lock=True, schedule=At(at(0)))
-    await anyio.sleep(0.001)
-    for n in range(refused):
-        scheduler.add(noop, name=str(n), lock=True, schedule=At(at(0)))
-    scheduler.add(rec.job(), name="own", lock=True, schedule=At(at(10.005)))
-    await anyio.sleep(1)
-    assert rec.starts == pytest.approx([start], abs=1e-4)
-
-
 async def test_a_lone_claim_waits_for_no_batch(node, store, rec):
     (await node()).add(rec.job(1), name="x", lock=True, cron=EVERY_10)
     await anyio.sleep(5)

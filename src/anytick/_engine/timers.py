@@ -1,6 +1,7 @@
 """The one timer heap, and the task that sleeps until its top is due."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 
@@ -30,6 +31,8 @@ class Timers:
         self._fire = fire
         self._heap: list[tuple[float, int]] = []
         self._stale = 0
+        self._held: deque[tuple[float, int]] = deque()  # entries of locked jobs that are due
+        self._hold_until = -math.inf
         self._nap = anyio.CancelScope()
         self._wake_at = -math.inf  # while the task is awake
         self.sync()
@@ -66,6 +69,16 @@ class Timers:
         self._fill(entries)
         self.wake()
 
+    def hold_locked(self, until: float) -> None:
+        """Fire no locked job's tick before then. Others pass them."""
+        self._hold_until = until
+        if self._held and until < self._wake_at:
+            self.wake()
+
+    def has_due(self) -> bool:
+        """Whether the next turn of the loop is going to fire ticks."""
+        return self._delay(self.time()) <= 0
+
     def wake(self) -> None:
         if self._wake_at != -math.inf:
             self._wake_at = -math.inf
@@ -83,14 +96,19 @@ class Timers:
                         await anyio.sleep(self._plan_sleep())
 
     def fire_due(self) -> None:
-        heap, now = self._heap, self.sync()
+        heap, held, now = self._heap, self._held, self.sync()
         for _ in range(_PER_TURN):
-            if not heap or heap[0][0] > now:
+            if held and now >= self._hold_until:
+                entry = held.popleft()
+            elif heap and heap[0][0] <= now:
+                entry = heappop(heap)
+            else:
                 break
-            entry = heappop(heap)
             job = self.jobs.get(entry[1])
             if job is None or job._entry is not entry:
                 self._stale -= 1
+            elif now < self._hold_until and job._options.lock is not None:
+                held.append(entry)
             else:
                 job._entry = None
                 self._fire(job, now)
@@ -98,11 +116,16 @@ class Timers:
     def _fill(self, entries: list[tuple[float, int]]) -> None:
         heapify(entries)
         self._heap[:] = entries
+        self._held.clear()
         self._stale = 0
 
+    def _delay(self, now: float) -> float:
+        due = self._heap[0][0] if self._heap else math.inf
+        return (min(due, self._hold_until) if self._held else due) - now
+
     def _plan_sleep(self) -> float:
-        heap, now = self._heap, self.time()
-        delay = min(heap[0][0] - now if heap else math.inf, self._clock.poll)
+        now = self.time()
+        delay = min(self._delay(now), self._clock.poll)
         if delay <= 0:
             return 0
         self._wake_at = now + delay

@@ -12,12 +12,10 @@ from anytick._base.loops import threadsafe
 from anytick._cluster.batching import Batch, Batcher
 from anytick._cluster.locks.rule import FAR_AHEAD, SECOND, Reply, Step
 from anytick._cluster.locks.store import BATCH, Lease, LockStore, poll_delay
+from anytick._cluster.ticks.pace import Pace
 from anytick._engine.timers import Timers
 
 _STEADY_AFTER = 5
-_MANY = 100
-_GIVE_WAY = 0.1
-"""The longest pause after a call in which so many claims were all refused."""
 
 OnReply = Callable[[Reply | None, float], None]
 
@@ -30,6 +28,7 @@ class StoreClient:
         self.node = secrets.randbits(31) + 1
         """What journals know this node by."""
         self.on_wrong_clock: Callable[[bool], None] = lambda from_now: None
+        self.pace = Pace(timers)
         self._steady_from = -math.inf
         self._timers = timers
         self._clock = current_clock()
@@ -56,6 +55,8 @@ class StoreClient:
             batch.callbacks[index] = on_reply
         if not index:
             self._wake.set()
+        if step.take_by:
+            self.pace.asked()
         return batch, index
 
     def after_recovery(self, callback: Callable[[], None]) -> None:
@@ -98,10 +99,8 @@ class StoreClient:
         if not queue and now >= self._next_probe:
             self.post(Step(""))
         if queue:
-            batch = await self._batcher.send_next()
-            if queue and _lost_the_race(batch):
-                # Another node is ahead in this burst, so leave the store and the CPU to it.
-                await anyio.sleep(min(self._timers.time() - batch.sent, _GIVE_WAY))
+            await self.pace.fill()
+            await self._batcher.send_next()
             return
         self._wake = anyio.Event()
         with anyio.move_on_at(min(self._next_probe, self._next_renewal)):
@@ -111,6 +110,7 @@ class StoreClient:
         sent, self._next_probe = self._timers.time(), math.inf
         had_answered, offset = self.has_answered, self.timeline.offset
         self._failures += 1
+        replies: list[Reply] = []
         try:
             replies = await self.store._send(steps)
             if self._failures > 1:
@@ -120,6 +120,7 @@ class StoreClient:
             now, hurry = self._timers.time(), self.store._owed or self._failures
             pause = poll_delay(self._failures + 1) if hurry else self._clock.poll
             self._next_probe = min(self._next_probe, now + pause)
+            self.pace.answered(steps, replies, sent)
         if self.timeline.observe(replies[-1].now / SECOND, sent, now):
             self._timers.rebuild()
         step = self.timeline.offset - offset
@@ -158,10 +159,3 @@ class StoreClient:
     def _cancel_all(self) -> None:
         for scope in self._held.values():
             scope.cancel()
-
-
-def _lost_the_race(batch: Batch[Step, Reply]) -> bool:
-    """Whether it asked for many locks and got none."""
-    answers = zip(batch.requests, batch.answers, strict=False)
-    grants = [reply.granted for step, reply in answers if step.take_by]
-    return len(grants) >= _MANY and not any(grants)

@@ -49,7 +49,7 @@ class Ledger:
     _first: float | None = None
 
     def __init__(
-        self, job: Job, engine: Engine, client: StoreClient, wake: Callable[[float], None]
+        self, job: Job, engine: Engine, client: StoreClient, wake: Callable[[Ledger, float], None]
     ) -> None:
         self.follow(job)
         self.cadence = job._cadence
@@ -195,32 +195,36 @@ class Ledger:
 
     def hear(self, reply: Reply) -> None:
         """Act on what any reply about this job says."""
-        name, journal = self.job.name, getattr(reply, "journal", None)
+        journal: Journal | None = getattr(reply, "journal", None)
+        if journal is not None:
+            self._hear_journal(journal, reply)
+        has_sweep = self._clock.poll < math.inf and self._slots.job is not None
+        if has_sweep or reply.granted:
+            return
+        if reply.owner or (journal.flight if journal else lock_name(self.job) != self.job.name):
+            self.watch()  # it may be running elsewhere
+
+    def _hear_journal(self, journal: Journal, reply: Reply) -> None:
+        name, node = self.job.name, self._client.node
         if isinstance(reply, JournalReply) and reply.healed:
             logger.error(
                 "job %r had a claim or lease over an hour ahead, which is disregarded; "
                 "check the store's clock",
                 name,
             )
-        behind = reply.last > reply.now + FAR_AHEAD if journal else self._store_is_behind
+        behind = reply.last > reply.now + FAR_AHEAD
         if behind and not self._store_is_behind:
             last = moment(reply.last / SECOND).isoformat()
             logger.error("job %r waits, as the store's clock is behind its claim of %s", name, last)
         self._store_is_behind = behind
-        for lost in journal.lost if journal else ():
-            if lost.reporter == self._client.node and lost[:3] not in self._reported:
+        for lost in journal.lost:
+            if lost.reporter == node and lost[:3] not in self._reported:
                 self._report(lost, reply.now)
-        span = journal.missed if journal and self._has_calendar else None
-        is_ours = span and (span.digest, span.reporter) == (self._digest, self._client.node)
-        if span and is_ours and span.until > self._reported_until:
+        span = journal.missed if self._has_calendar else None
+        span = span if span and span.digest == self._digest else None
+        if span and span.reporter == node and span.until > self._reported_until:
             self._guarded(self._report_missed, span)
-        is_shared = lock_name(self.job) != name
-        may_be_running = not reply.granted and (
-            reply.owner or (journal.flight if journal else is_shared)
-        )
-        has_sweep = self._clock.poll < math.inf and self._slots.job is not None
-        to_report = journal and (journal.lost or (span and span.digest == self._digest))
-        if to_report or (may_be_running and not has_sweep):
+        if journal.lost or span:
             self.watch()
 
     def _claims_by_due(self, tick: Tick) -> bool:
@@ -233,7 +237,7 @@ class Ledger:
     def _look_by(self, when: float) -> None:
         if when < self.look_at and self._engine.enabled and not self._is_over:
             self.look_at = when
-            self._wake(when)
+            self._wake(self, when)
 
     def plan_look(self) -> None:
         job, now = self._slots.job, self._engine.time()
@@ -259,11 +263,13 @@ class Ledger:
         if reply is None:
             return self._look_after_recovery()
         told = {key: self.news.pop(key) for key in told if self.news.get(key) == told[key]}
+        if "joins" in told and 0 < reply.since < reply.now:  # another node has been here before
+            self._client.pace.expect_rivals()
         self.hear(reply)
         self._guarded(self._settle, told, reply)
         self.plan_look()
         if self.is_settled:
-            self._wake(-math.inf)
+            self._wake(self, -math.inf)
 
     def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
         try:

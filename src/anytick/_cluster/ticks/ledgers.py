@@ -1,7 +1,8 @@
 """The ledgers of a scheduler's locked jobs, and the task that has them look at the store."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
+from heapq import heappop, heappush
 
 import anyio
 
@@ -19,14 +20,15 @@ class Ledgers:
         self._closing: deque[Ledger] = deque()
         self._engine = engine
         self._client = client
-        self._next = math.inf
+        self._waiting = defaultdict[float, list[Ledger]](list)  # by when each is to be woken
+        self._times: list[float] = []  # the same times, as a heap
         self._nap = anyio.CancelScope()
         client.on_wrong_clock = self._start_again
         engine.jobs.on_retire.append(self._retired)
 
     def open(self, job: Job) -> Ledger:
         self.close(job)
-        ledger = self.by_name[job.name] = Ledger(job, self._engine, self._client, self._wake_by)
+        ledger = self.by_name[job.name] = Ledger(job, self._engine, self._client, self._wake)
         return ledger
 
     def close(self, job: Job, *, for_all: bool = True) -> None:
@@ -41,25 +43,27 @@ class Ledgers:
         try:
             with until:
                 while True:
-                    with anyio.CancelScope(deadline=self._next) as self._nap:
+                    first = self._times[0] if self._times else math.inf
+                    with anyio.CancelScope(deadline=first) as self._nap:
                         await anyio.sleep_forever()
                     self._look()
         finally:
             self._leave_news()
 
     def _look(self) -> None:
-        now, self._next = self._engine.time(), math.inf
-        for name, ledger in [*self.by_name.items()]:
-            if ledger.look_at > now:
-                self._next = min(self._next, ledger.look_at)
-            elif not self._engine.closed:
-                ledger.look()
-            if ledger.is_settled:
-                del self.by_name[name]
+        now = self._engine.time()
+        while self._times and self._times[0] <= now:
+            for ledger in self._waiting.pop(heappop(self._times)):
+                if ledger.look_at <= now and not self._engine.closed:
+                    ledger.look()
+                if ledger.is_settled and self.by_name.get(ledger.job.name) is ledger:
+                    del self.by_name[ledger.job.name]
 
-    def _wake_by(self, when: float) -> None:
-        if when < self._next:
-            self._next = self._nap.deadline = when
+    def _wake(self, ledger: Ledger, when: float) -> None:
+        if when not in self._waiting:
+            heappush(self._times, when)
+            self._nap.deadline = self._times[0]
+        self._waiting[when].append(ledger)
 
     def _retired(self, job: Job) -> None:
         if (ledger := self.by_name.get(job.name)) and ledger.job is job:

@@ -19,7 +19,6 @@ class PostgresBackend(TableBackend):
         fence, last, since, keep) AS text)"""
     _identity = """CASE WHEN current_setting('transaction_read_only') = 'off'
         THEN extract(epoch FROM pg_postmaster_start_time()) END"""
-    _for_update = "FOR UPDATE"
     _replace = f"""{TableBackend._replace}, session = CASE
         WHEN ({TABLE.c.until}, {TABLE.c.fence}) = (excluded.until, excluded.fence)
         THEN {TABLE.c.session} ELSE excluded.session END"""
@@ -69,6 +68,12 @@ class PostgresBackend(TableBackend):
     def close(self) -> None:
         self._end_session()
         super().close()
+
+    def _named(self, names: list[str], *, lock: bool) -> str:
+        """One look-up for each. Until the table is analyzed, IN would read the whole namespace."""
+        listed = ",".join(map(self._database.literal, names))
+        return f"""FROM (SELECT unnest(ARRAY[{listed}]) AS wanted ORDER BY 1) names, LATERAL (
+            SELECT * {self._rows} AND name = wanted {"FOR UPDATE" if lock else "OFFSET 0"}) found"""
 
     def _holds(self, name: str) -> bool:
         if self._encodings[0] == "SQL_ASCII" and len(name.encode()) > 255:

@@ -43,7 +43,7 @@ class TableBackend:
         self._namespace = database.literal(namespace)
         self._now = NOW[database.dialect]
         self._rows = f"FROM {TABLE.name} WHERE namespace = {self._namespace}"
-        self._select = f"SELECT name, CASE WHEN keep > 0 THEN {self._json} ELSE '' END {self._rows}"
+        self._select = f"SELECT name, CASE WHEN keep > 0 THEN {self._json} ELSE '' END"
         # A row like a record's, so that it can go with them. No record's name is NULL.
         self._server = f"SELECT NULL, {self._concat(self._now, repr(' '), self._identity)}"
 
@@ -54,7 +54,7 @@ class TableBackend:
 
     def read(self, names: list[str]) -> tuple[int, str, list[str]]:
         with self._database.connect() as connection:
-            statement = f"{self._select} {self._only(names)} UNION ALL {self._server}"
+            statement = f"{self._select} {self._named(names, lock=False)} UNION ALL {self._server}"
             found = self._fetch(connection, self._database.limits + statement)
             return *self._time_and_identity(connection, found), [found.get(n, "") for n in names]
 
@@ -65,7 +65,7 @@ class TableBackend:
         if missing := sorted(name for name, text in seen.items() if not text):
             blanks = ",".join(f"({self._namespace},{quote(name)})" for name in missing)
             query(f"INSERT INTO {TABLE.name} (namespace, name) VALUES {blanks} {self._if_present}")
-        lock = f"{self._select} {self._only([*seen])} ORDER BY name {self._for_update}"
+        lock = f"{self._select} {self._named([*seen], lock=True)}"
         with self._database.transaction() as connection:
             found = self._fetch(connection, lock)
             # By itself, as MySQL would give the time from before any wait for the rows.
@@ -92,7 +92,7 @@ class TableBackend:
         return {}
 
     def scan(self) -> dict[str, str]:
-        return self._query(f"{self._select} AND keep > 0")
+        return self._query(f"{self._select} {self._rows} AND keep > 0")
 
     def prune(self) -> None:
         # Rows are deleted by name, so that only those are locked.
@@ -106,6 +106,11 @@ class TableBackend:
 
     def _concat(self, *parts: str) -> str:
         return " || ".join(f"({part})" for part in parts)
+
+    def _named(self, names: list[str], *, lock: bool) -> str:
+        """The FROM clause for the named rows."""
+        rows = f"{self._rows} {self._only(names)}"
+        return f"{rows} ORDER BY name {self._for_update}" if lock else rows
 
     def _only(self, names: list[str]) -> str:
         return f"AND name IN ({','.join(map(self._database.literal, names))})"
