@@ -1,16 +1,20 @@
 """The lock table on PostgreSQL, where a lease can also end with its holder's session."""
 
+import json
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from anytick._stores.engines import Database
+from anytick._stores.records import Change
 from anytick._stores.records.session import Session
-from anytick._stores.records.sql import TABLE, TableBackend
+from anytick._stores.records.sql import FIELDS, INSERT, TABLE, TableBackend
 from anytick._stores.sql_faults import is_untranslatable
 
 _SESSIONS = """(
     SELECT CAST(classid AS bigint) << 32 | CAST(objid AS bigint) FROM pg_locks
     WHERE locktype = 'advisory' AND objsubid = 1 AND granted
 )"""
+_values = attrgetter(*FIELDS)
 
 
 class PostgresBackend(TableBackend):
@@ -24,6 +28,7 @@ class PostgresBackend(TableBackend):
         THEN {TABLE.c.session} ELSE excluded.session END"""
     _on_loss: Callable[[], None] | None = None
     _session: Session | None = None
+    _session_key = 0
 
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         super().__init__(database, namespace, create_table)
@@ -69,11 +74,43 @@ class PostgresBackend(TableBackend):
         self._end_session()
         super().close()
 
-    def _named(self, names: list[str], *, lock: bool) -> str:
+    def _write_existing(
+        self, groups: list[list[Change]], deadline: int, identity: str
+    ) -> list[int]:
+        """In one statement: beside a busy event loop, each round trip waits for the GIL."""
+        literal = self._database.literal
+        changes = [
+            (number, name, text, *(_values(record) if record else ()))
+            for number, group in enumerate(groups)
+            for name, text, record in group
+        ]
+        rows = self._database.query(f"""
+            WITH change AS (
+                SELECT (j->0)::int AS number, j->>1 AS wanted, j->>2 AS seen, j
+                FROM jsonb_array_elements({literal(json.dumps(changes, ensure_ascii=False))}) t(j)
+                ORDER BY wanted),
+            changed AS MATERIALIZED (
+                SELECT number FROM change LEFT JOIN LATERAL (
+                    {self._select} AS text {self._rows} AND name = wanted FOR UPDATE) found ON true
+                WHERE text IS DISTINCT FROM seen),
+            server AS MATERIALIZED (
+                SELECT {self._now} <= {deadline} AND ({self._identity})::text = {literal(identity)}
+                    AS is_as_read
+                FROM (SELECT count(*) FROM changed) after_any_wait),
+            saved AS (
+                {INSERT} SELECT {self._namespace}, wanted, j->>3, j->>4, (j->5)::int8, (j->6)::int8,
+                    (j->7)::int8, (j->8)::int8, (j->9)::int8, {self._session_key}
+                FROM change, server
+                WHERE is_as_read AND j->3 IS NOT NULL AND number NOT IN (TABLE changed)
+                {self._replace})
+            SELECT is_as_read, ARRAY(SELECT DISTINCT number FROM changed ORDER BY 1) FROM server""")
+        [(is_as_read, refused)] = rows
+        return list(refused if is_as_read else range(len(groups)))
+
+    def _named(self, names: list[str]) -> str:
         """One look-up for each. Until the table is analyzed, IN would read the whole namespace."""
-        listed = ",".join(map(self._database.literal, names))
-        return f"""FROM (SELECT unnest(ARRAY[{listed}]) AS wanted ORDER BY 1) names, LATERAL (
-            SELECT * {self._rows} AND name = wanted {"FOR UPDATE" if lock else "OFFSET 0"}) found"""
+        return f"""FROM unnest(ARRAY[{",".join(map(self._database.literal, names))}]) wanted,
+            LATERAL (SELECT * {self._rows} AND name = wanted OFFSET 0) found"""
 
     def _holds(self, name: str) -> bool:
         if self._encodings[0] == "SQL_ASCII" and len(name.encode()) > 255:

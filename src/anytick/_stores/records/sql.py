@@ -23,6 +23,7 @@ TABLE = sa.Table(
     mysql_engine="InnoDB",
     mariadb_engine="InnoDB",
 )
+INSERT = f"INSERT INTO {TABLE.name} ({', '.join(TABLE.c.keys())})"
 
 
 class TableBackend:
@@ -35,7 +36,6 @@ class TableBackend:
     _replace = "ON CONFLICT (namespace, name) DO UPDATE SET " + ", ".join(
         f"{name} = excluded.{name}" for name in FIELDS
     )
-    _session_key = 0
 
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         self._database = database
@@ -54,39 +54,17 @@ class TableBackend:
 
     def read(self, names: list[str]) -> tuple[int, str, list[str]]:
         with self._database.connect() as connection:
-            statement = f"{self._select} {self._named(names, lock=False)} UNION ALL {self._server}"
+            statement = f"{self._select} {self._named(names)} UNION ALL {self._server}"
             found = self._fetch(connection, self._database.limits + statement)
             return *self._time_and_identity(connection, found), [found.get(n, "") for n in names]
 
     def write(self, groups: list[list[Change]], deadline: int, identity: str) -> list[int]:
-        seen = {name: text for group in groups for name, text, _ in group}
-        quote, query = self._database.literal, self._database.query
         # Only a row that exists can be locked. Rows are taken in order, against deadlocks.
-        if missing := sorted(name for name, text in seen.items() if not text):
-            blanks = ",".join(f"({self._namespace},{quote(name)})" for name in missing)
-            query(f"INSERT INTO {TABLE.name} (namespace, name) VALUES {blanks} {self._if_present}")
-        lock = f"{self._select} {self._named([*seen], lock=True)}"
-        with self._database.transaction() as connection:
-            found = self._fetch(connection, lock)
-            # By itself, as MySQL would give the time from before any wait for the rows.
-            now, server = self._time_and_identity(connection, self._fetch(connection, self._server))
-            if now > deadline or server != identity:
-                found.clear()
-            refused, rows, all_same = [], [], found == seen
-            for index, group in enumerate(groups):
-                if not all_same and any(found.get(name) != text for name, text, _ in group):
-                    refused.append(index)
-                    continue
-                rows += [
-                    f"({self._namespace},{quote(name)},{quote(r.owner)},{quote(r.holder)},"
-                    f"{r.until},{r.fence},{r.last},{r.since},{r.keep},{self._session_key})"
-                    for name, _, r in group
-                    if r
-                ]
-            if rows:
-                into = f"{TABLE.name} ({', '.join(TABLE.c.keys())})"
-                execute(connection, f"INSERT INTO {into} VALUES {','.join(rows)} {self._replace}")
-        return refused
+        if missing := sorted(name for group in groups for name, text, _ in group if not text):
+            blanks = ",".join(f"({self._namespace},{self._database.literal(n)})" for n in missing)
+            into = f"{TABLE.name} (namespace, name)"
+            self._database.query(f"INSERT INTO {into} VALUES {blanks} {self._if_present}")
+        return self._write_existing(groups, deadline, identity)
 
     def unstorable(self, names: Iterable[str]) -> dict[str, str]:
         return {}
@@ -107,10 +85,36 @@ class TableBackend:
     def _concat(self, *parts: str) -> str:
         return " || ".join(f"({part})" for part in parts)
 
-    def _named(self, names: list[str], *, lock: bool) -> str:
+    def _write_existing(
+        self, groups: list[list[Change]], deadline: int, identity: str
+    ) -> list[int]:
+        seen = {name: text for group in groups for name, text, _ in group}
+        quote = self._database.literal
+        lock = f"{self._select} {self._named([*seen])} ORDER BY name {self._for_update}"
+        with self._database.transaction() as connection:
+            found = self._fetch(connection, lock)
+            # By itself, as MySQL would give the time from before any wait for the rows.
+            now, server = self._time_and_identity(connection, self._fetch(connection, self._server))
+            if now > deadline or server != identity:
+                found.clear()
+            refused, rows, all_same = [], [], found == seen
+            for index, group in enumerate(groups):
+                if not all_same and any(found.get(name) != text for name, text, _ in group):
+                    refused.append(index)
+                    continue
+                rows += [
+                    f"({self._namespace},{quote(name)},{quote(r.owner)},{quote(r.holder)},"
+                    f"{r.until},{r.fence},{r.last},{r.since},{r.keep},0)"
+                    for name, _, r in group
+                    if r
+                ]
+            if rows:
+                execute(connection, f"{INSERT} VALUES {','.join(rows)} {self._replace}")
+        return refused
+
+    def _named(self, names: list[str]) -> str:
         """The FROM clause for the named rows."""
-        rows = f"{self._rows} {self._only(names)}"
-        return f"{rows} ORDER BY name {self._for_update}" if lock else rows
+        return f"{self._rows} {self._only(names)}"
 
     def _only(self, names: list[str]) -> str:
         return f"AND name IN ({','.join(map(self._database.literal, names))})"
