@@ -24,7 +24,7 @@ def report(cpu):
     print(json.dumps([starts, cpu]), flush=True)
 
 
-async def anytick_node(kind, url, namespace, size, with_store=False):
+async def anytick_node(kind, url, namespace, size, with_store=False, recording=True):
     import anytick
     from anytick import Every, open_scheduler
     from anytick.locks import PostgresAdvisoryLock, as_provider
@@ -34,6 +34,8 @@ async def anytick_node(kind, url, namespace, size, with_store=False):
     if with_store:
         options["store"] = anytick.open_store(url, namespace=namespace, volatile=True)
     async with open_scheduler(**options) as scheduler:
+        if not recording:
+            scheduler._engine.reports.witness = None
         print("ready", flush=True)
         first = float(await anyio.to_thread.run_sync(sys.stdin.readline))
         schedule = Every(PERIOD * max(1, size // 3000), datetime.fromtimestamp(first, UTC))
@@ -92,5 +94,5 @@ if __name__ == "__main__":
     contender, *arguments, size = sys.argv[1:]
     node = apscheduler4_node if contender == "APScheduler 4" else anytick_node
     if "store" in contender:
-        node = partial(node, with_store=True)
+        node = partial(node, with_store=True, recording="unrecorded" not in contender)
     anyio.run(node, *arguments, int(size), backend="trio" if "trio" in contender else "asyncio")

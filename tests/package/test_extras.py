@@ -9,7 +9,7 @@ import anytick
 
 OPTIONAL = {
     *("trio", "astral", "redis", "sqlalchemy", "psycopg", "pymysql", "pydantic", "yaml"),
-    *("pydantic_settings", "click", "rich", "starlette", "opentelemetry"),
+    *("pydantic_settings", "click", "rich", "starlette", "opentelemetry", "msgspec"),
 }
 
 

@@ -363,8 +363,8 @@ class Life:
             self._move_job_on()
         if not self.engine.watchdog.is_awake:
             self.engine.watchdog.wake()
-        if self.engine.reports.listeners:
-            self.engine.reports.started(self)
+        if (reports := self.engine.reports).listeners or (self.slots and reports.witness):
+            reports.started(self)
         return None
 
     async def _release(self) -> None:

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import anyio
 
@@ -35,15 +35,28 @@ _WHY = {
 }
 
 
+class Witness(Protocol):
+    """Hears of the jobs that have slots. Unlike for a listener, no event has to be made."""
+
+    def started(self, life: Life) -> None: ...
+    def skipped(self, job: Job, tick: Tick, reason: SkipReason) -> None: ...
+    def finished(
+        self, life: Life, outcome: Outcome, duration: float, error: BaseException | None
+    ) -> None: ...
+
+
 class Reports:
     def __init__(self, on_error: ErrorHandler | None) -> None:
         self.listeners = Listeners()
+        self.witness: Witness | None = None
         self._on_error = on_error
 
     def skipped(self, job: Job, slots: Slots | None, tick: Tick, reason: SkipReason) -> None:
         level, why = _WHY[reason]
         if slots is not None:
             slots.counts["skipped"] = slots.counts.get("skipped", 0) + 1
+            if self.witness is not None:
+                self.witness.skipped(job, tick, reason)
             if level == logging.WARNING:
                 now = anyio.current_time()
                 starts = (life.started for life in slots.lives if life.started is not None)
@@ -65,18 +78,24 @@ class Reports:
             self.listeners.emit(TickSkipped(job, moment(tick.stamp, tick.zone), reason))
 
     def started(self, life: Life) -> None:
-        lateness = max(0.0, (life.started or 0.0) - life.tick.start)
-        self.listeners.emit(RunStarted(life.job, life.run, lateness))
+        if self.witness is not None and life.slots is not None:
+            self.witness.started(life)
+        if self.listeners:
+            lateness = max(0.0, (life.started or 0.0) - life.tick.start)
+            self.listeners.emit(RunStarted(life.job, life.run, lateness))
 
     def finished(self, life: Life, outcome: Outcome, error: BaseException | None) -> None:
         if (slots := life.slots) is not None:
             slots.counts[outcome] = slots.counts.get(outcome, 0) + 1
             slots.last_outcome = outcome
-        if self.listeners:
+        if self.listeners or self.witness:
             assert life.started is not None
             error = None if outcome is Outcome.CANCELLED else error
-            duration = (life.ended or anyio.current_time()) - life.started
-            self.listeners.emit(RunFinished(life.job, life.run, outcome, duration, error))
+            duration = (life.ended or life.engine.time()) - life.started
+            if self.witness is not None and slots is not None:
+                self.witness.finished(life, outcome, duration, error)
+            if self.listeners:
+                self.listeners.emit(RunFinished(life.job, life.run, outcome, duration, error))
 
     def lost(self, life: Life, error: BaseException) -> None:
         logger.error("job %r, due %s: %s", life.job.name, life.run.due.isoformat(), error)

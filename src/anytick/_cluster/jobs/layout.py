@@ -4,14 +4,15 @@ The row's key holds the job's name, and its queue says `stage:kind:handler`. Its
 added, and its note what has happened since, both as JSON objects.
 """
 
-import json
 from functools import lru_cache
 from typing import Any
 
 from anytick._cluster.jobs.schedules import load_schedule
 from anytick._stores.rows import Put, Row
 from anytick._stores.rows.operations import END
+from anytick._stores.rows.text import to_json as to_json
 from anytick.schedules import After, AnySchedule
+lazy from anytick._stores.rows.text import decode
 
 SECOND = 1_000_000
 NEVER = END
@@ -37,14 +38,11 @@ DECLARED = "declared"
 
 NOW = After(0)
 
-to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
-_parse = json.JSONDecoder().raw_decode
-
 
 def from_json(text: str) -> dict[str, Any]:
     """Read a JSON object. What is none counts as empty, so that one bad row stops no other."""
     try:
-        data = _parse(text)[0] if text else {}
+        data = decode(text) if text else {}
     except ValueError, RecursionError:
         return {}
     return data if type(data) is dict else {}

@@ -23,7 +23,6 @@ from anytick._cluster.jobs.layout import (
     SUCCEEDED,
     WAITING,
     Entry,
-    to_json,
 )
 from anytick._model.cadence import Anchored, Cadence, cadence_of
 from anytick._stores.rows import Put
@@ -53,7 +52,7 @@ class Ending(NamedTuple):
 
 PUT_BACK = Ending(WAITING, {})
 PLAIN_SUCCESS = Ending(SUCCEEDED, {"attempt": 1})
-_PLAIN_NOTE = to_json(PLAIN_SUCCESS.note)
+_PLAIN_NOTE = '{"attempt":1}'
 
 
 def cadence_for(schedule: AnySchedule) -> Cadence:

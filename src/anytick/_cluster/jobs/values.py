@@ -50,7 +50,7 @@ class ValueCodec:
             for part in _walk(value):
                 if isinstance(part, datetime) and (key := getattr(part.tzinfo, "key", None)):
                     zones[part.isoformat()] = key
-            data = from_json(text)[0]
+            data = from_json(text, allow_inf_nan=False)[0]
             copy = self.load(data, zones)
             same = bool(copy == value)
         except Misfit:

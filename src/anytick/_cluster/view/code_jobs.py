@@ -1,26 +1,20 @@
-"""A node's repeating and named code jobs: publishing them, their runs, and the store's pauses."""
+"""A node's repeating and named code jobs: publishing them, and obeying the store's pauses."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 from anytick._cluster.jobs import layout as jobs
-from anytick._cluster.jobs.attempt import TakenJob
-from anytick._cluster.jobs.failures import dump_error, printable
+from anytick._cluster.jobs.failures import printable
 from anytick._cluster.jobs.layout import JOB, NEVER, SECOND, Entry, to_json
 from anytick._cluster.jobs.link import Link
 from anytick._cluster.jobs.schedules import dump_schedule
 from anytick._cluster.view import layout, reading
-from anytick._cluster.view.layout import RunEntry
 from anytick._cluster.view.reading import PauseOfAll
-from anytick._cluster.view.recorder import Recorder
 from anytick._engine.engine import Engine
-from anytick._engine.life import Life
-from anytick._engine.states import Reach
-from anytick._model.events import Event, RunFinished, RunStarted, TickSkipped, logger
+from anytick._model.events import logger
 from anytick._model.job import PAUSED_IN_STORE, Job
 from anytick._model.options import DEFAULTS
-from anytick._model.outcomes import Outcome, SkipReason
 from anytick._stores.rows import ABSENT, Put, Row
 
 
@@ -51,8 +45,7 @@ class CodeJobs:
         self,
         engine: Engine,
         registry: Registry,
-        recorder: Recorder,
-        node: str,
+        link: Link,
         on_change: Callable[[bool], None],
     ) -> None:
         self.by_name: dict[str, dict[int, Job]] = {}
@@ -60,15 +53,12 @@ class CodeJobs:
         self.unpublished: set[str] = set()
         self.moved: set[str] = set()
         self.gone: set[str] = set()
-        self._running: dict[Life, RunEntry] = {}
         self.pauses = Pauses()
-        self._engine, self._registry, self._recorder, self._node = engine, registry, recorder, node
+        self._engine, self._registry, self._link = engine, registry, link
         self._on_change = on_change  # told whether it is urgent
-        self._aborted: set[Life] = set()
         self._unsettled: dict[str, float] = {}
         self._published: set[str] = set()
         self._left_at: dict[int, int] = {}  # each job's next time when the scheduler closed
-        self._is_listening = False
         registry.on_change.append(self._added)
         registry.on_cancel.append(self._cancelled)
         engine.jobs.on_retire.append(self._retired)
@@ -83,17 +73,10 @@ class CodeJobs:
         for job in changed:
             self._set_pause(job)
 
-    def abort(self, run_id: str) -> None:
-        for life in [life for life, run in self._running.items() if run.id == run_id]:
-            if life.ended is None:
-                self._aborted.add(life)
-                life.stop(SkipReason.CANCELLED, Reach.RUNNING)
-
-    def in_flight(self) -> list[RunEntry]:
-        lives = self._engine.lives
-        self._running = {life: run for life, run in self._running.items() if life in lives}
-        runs = self._running.items()
-        return [run._replace(attempt=life.attempt, stuck=life.stuck) for life, run in runs]
+    def move(self, name: str) -> None:
+        if name in self.by_name:
+            self.moved.add(name)
+        self._on_change(False)
 
     def take_moved(self) -> set[str]:
         """The jobs whose next time may have changed since this was last asked."""
@@ -103,7 +86,7 @@ class CodeJobs:
 
     def next_time(self, name: str, now: int) -> int:
         named = self.by_name[name].values()
-        return min(self._left_at.get(job.id) or _next_time(job, now) for job in named)
+        return min([self._left_at.get(job.id) or _next_time(job, now) for job in named])
 
     def publish(self, key: str, row: Row | None, now: int) -> Put | None:
         """The change that makes a job's row say what the job is."""
@@ -125,7 +108,7 @@ class CodeJobs:
         return Put(key, row.version if row else ABSENT, queue, 0, body, "")
 
     def _added(self, job: Job) -> None:
-        if not (self._engine.enabled and _is_shown(job)):
+        if not (self._engine.enabled and is_shown(job)):
             return
         self.by_name.setdefault(job.name, {})[job.id] = job
         self.unpublished.add(job.name)
@@ -135,15 +118,12 @@ class CodeJobs:
             self._unsettled[job.name] = self._engine.time() + layout.HEARTBEAT
         self._set_pause(job)
         self._on_change(True)
-        if not self._is_listening:  # events cost every run something
-            self._is_listening = True
-            self._engine.reports.listeners.subscribe(self._heard)
 
     def _retired(self, job: Job) -> None:
         if (named := self.by_name.get(job.name)) is None or job.id not in named:
             return
         if self._engine.closed:  # unless another node has it, it is going to be overdue
-            self._left_at[job.id] = _next_time(job, self._recorder.link.now())
+            self._left_at[job.id] = _next_time(job, self._link.now())
             return
         del named[job.id]
         if not named:
@@ -153,7 +133,7 @@ class CodeJobs:
                 self._cancelled(job)
 
     def _cancelled(self, job: Job) -> None:
-        if self._engine.enabled and _is_shown(job) and job.name not in self.by_name:
+        if self._engine.enabled and is_shown(job) and job.name not in self.by_name:
             self._published.discard(job.name)
             self.gone.add(job.name)
             self._on_change(True)
@@ -164,60 +144,12 @@ class CodeJobs:
         elif job._paused & PAUSED_IN_STORE:
             self._registry.resume(job, PAUSED_IN_STORE)
 
-    def _heard(self, event: Event) -> None:
-        if not _is_shown(job := event.job):
-            return
-        if isinstance(event, RunStarted):
-            life = cast(Life, event.run._source)
-            self._running[life] = self._begun(life, 0)
-        elif isinstance(event, RunFinished):
-            self._finished(cast(Life, event.run._source), event)
-        elif event.reason is not SkipReason.CLAIMED:
-            self._skipped(event)
-        elif not job._cadence.gap:  # only an interval counts on from the other node's claim
-            return
-        if job.name in self.by_name:
-            self.moved.add(job.name)
-        self._on_change(False)
 
-    def _begun(self, life: Life, ago: float) -> RunEntry:
-        name, time = life.job.name, self._recorder.stamp() - round(ago * SECOND)
-        due, started = round(life.tick.stamp * SECOND), self._recorder.link.now()
-        run_id, started = layout.run_id(time, name, self._node), started - round(ago * SECOND)
-        return RunEntry(run_id, name, None, due, started, 0, life.attempt, self._node, "running")
-
-    def _finished(self, life: Life, event: RunFinished) -> None:
-        run = self._running.pop(life, None) or self._begun(life, event.duration)
-        if life.thread is not None:  # its failure is reported ahead of its end
-            self._running[life] = run
-        aborted = life in self._aborted and event.outcome is Outcome.CANCELLED
-        self._aborted.discard(life)
-        error = None if event.error is None else dump_error(event.error)
-        reason = "aborted" if aborted else None
-        self._recorder.add_run(
-            RunEntry(*run[:5], event.duration, life.attempt, run.node, event.outcome, error, reason)
-        )
-
-    def _skipped(self, event: TickSkipped) -> None:
-        job, node = event.job, self._node
-        name, due, now = job.name, round(event.due.timestamp() * SECOND), self._recorder.link.now()
-        # Every node skips a locked job's tick alike, and one record of that is enough.
-        same = job._options.lock is not None and due > 0
-        run_id = layout.run_id(
-            due if same else self._recorder.stamp(), name, "0000" if same else node
-        )
-        self._recorder.add_run(
-            RunEntry(run_id, name, None, due, now, 0, 1, node, "skipped", None, event.reason)
-        )
-
-
-def _is_shown(job: Job) -> bool:
-    """Not timers and submissions, nor stored jobs, nor a derived name that no store can hold."""
-    if isinstance(job, TakenJob):
-        return False
-    if job._cadence.repeating:
-        return (len(job.name) <= 255 and job.name.isprintable()) or job._options.name is not None
-    return job._options.name is not None
+def is_shown(job: Job) -> bool:
+    """Not timers and submissions, nor a derived name that no store can hold."""
+    if job._options.name is not None:
+        return True
+    return job._cadence.repeating and len(job.name) <= 255 and job.name.isprintable()
 
 
 def _next_time(job: Job, now: int) -> int:

@@ -179,7 +179,8 @@ async def _soonest(link: Link, limit: int) -> list[tuple[int, Row]]:
 
 def _repeating_schedule(body: str) -> str | None:
     spec = jobs.from_json(body)
-    return str(spec.get("schedule") or spec.get("text")) if spec.get("repeating", True) else None
+    schedule = spec.get("schedule") or spec.get("text")
+    return jobs.to_json(schedule) if spec.get("repeating", True) else None
 
 
 async def _queues(link: Link, wanted: Filter) -> list[str]:

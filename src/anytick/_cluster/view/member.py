@@ -22,6 +22,7 @@ from anytick._cluster.jobs.worker import Worker
 from anytick._cluster.locks.store import RELEASE_TIMEOUT
 from anytick._cluster.view import layout, steering, sweeping
 from anytick._cluster.view.code_jobs import CodeJobs, Pauses, Registry, read_pauses
+from anytick._cluster.view.code_runs import CodeRuns
 from anytick._cluster.view.layout import HEARTBEAT, SUMMARY, RunEntry
 from anytick._cluster.view.recorder import Recorder
 from anytick._engine.engine import Engine
@@ -47,7 +48,8 @@ class Member:
         self._link, self._engine, self._members = link, engine, members
         self._news, self._hurry = Bell(), Bell()
         self.recorder = Recorder(link, self.id, self._changed)
-        self.code = code = CodeJobs(engine, registry, self.recorder, self.id, self._changed)
+        self.code = code = CodeJobs(engine, registry, link, self._changed)
+        self._runs = CodeRuns(engine, self.recorder, self.id, code.move)
         self.worker = Worker(
             link, engine, self.id, lambda: bool(registry.paused) or code.pauses.of_all.holds
         )
@@ -200,7 +202,7 @@ class Member:
     async def _beat(self, has_news: bool) -> bool:
         """Write this node's row. False if the store did not have it as this node left it."""
         key, handlers = f"node:{self.id}", self.worker.handlers
-        runs = self.code.in_flight() + [run for run, _ in self._stored_runs()]
+        runs = self._runs.in_flight() + [run for run, _ in self._stored_runs()]
         shown = heapq.nsmallest(_SHOWN_RUNS, runs)
         note = to_json({"running": len(runs), "dropped": self.recorder.dropped, "runs": shown})
         body = self._about() if has_news or len(handlers) != self._handlers else None
@@ -251,7 +253,7 @@ class Member:
             if aborts in heads:
                 rows = await link.ask(Scan(aborts))
                 for run_id in (row.key.partition(":")[2] for row in rows):
-                    self.code.abort(run_id)
+                    self._runs.abort(run_id)
                     for hold in [hold for run, hold in self._stored_runs() if run.id == run_id]:
                         hold.abort()
                 await link.ask(Write([Delete(row.key) for row in rows]))

@@ -1,8 +1,10 @@
 """What a node has still to add to the history. It is bounded, and adding to it never waits."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from heapq import nlargest
+from operator import itemgetter
 from typing import Any
 
 from anytick._base.clock import current_clock
@@ -20,12 +22,12 @@ _PER_CALL = 1000
 _LEAST_TRIMS, _RECORDS_PER_TRIM = 10, 50
 _MINUTE = 60 * SECOND
 
-_Fields = tuple[Any, ...]
-"""A `RunEntry` as a bare tuple, in which a stored run has only the time of its id.
+type Fields = tuple[Any, ...]
+"""A `RunEntry`, or a bare tuple of its fields but `stuck`, with only the time of its id.
 
-Most of a busy handler's records are displaced before they are written, so they must be cheap.
+A record is made as a run ends, and many are displaced before they are written, so it must be cheap.
 """
-_ERROR = RunEntry._fields.index("error")
+_JOB, _NODE, _OUTCOME, _ERROR = map(RunEntry._fields.index, ("job", "node", "outcome", "error"))
 
 
 class Recorder:
@@ -34,22 +36,22 @@ class Recorder:
         self.store_is_down = False
         self.link, self._node = link, node
         self._on_record = on_record  # told whether it is urgent
-        self._pending: dict[str, deque[_Fields]] = {}
+        self._pending: dict[str, list[Fields]] = {}
         self._size = 0
-        self._untrimmed = Counter[str]()
+        self._untrimmed = defaultdict[str, int](int)
         self._counts = defaultdict[tuple[int, str], int](int)  # by minute and outcome
         self._counts_from = math.inf  # the first minute whose counts have changed
         self._last_stamp = 0
         self._quiet_until = -math.inf
 
-    def stamp(self) -> int:
-        """The store's time, but never the same one twice."""
-        self._last_stamp = max(self._last_stamp + 1, self.link.now())
+    def stamp(self, now: int) -> int:
+        """The store's time, `now`, but never the same one twice."""
+        self._last_stamp = now if now > self._last_stamp else self._last_stamp + 1
         return self._last_stamp
 
-    def add_run(self, run: RunEntry) -> None:
+    def add_run(self, run: Fields) -> None:
         """Record a run of a code job."""
-        self._add(layout.job_history(run.job), run, run.outcome, self.link.now())
+        self._add(layout.job_history(run[_JOB]), run, self.link.now())
 
     def add_stored(
         self,
@@ -71,9 +73,9 @@ class Recorder:
         started = now - round(duration * SECOND)
         if error and outcome == "lost":  # which may have been found long after
             started = min(row.fence, started)
-        time = row.fence if attempt else self.stamp()
+        time = row.fence if attempt else self.stamp(now)
         run = (time, name, entry.handler, due, started, duration, attempt or 1, row.holder)
-        self._add(queue, (*run, outcome, error, reason), outcome, now)
+        self._add(queue, (*run, outcome, error, reason), now)
 
     def calls(self) -> Iterator[tuple[Call, dict[str, list[RunEntry]]]]:
         """The calls that write what is pending now, each with its runs for the jobs' summaries."""
@@ -83,7 +85,9 @@ class Recorder:
             by_job: dict[str, list[RunEntry]] = {}
             while queues and len(puts) < _PER_CALL:
                 runs = self._take(queue := queues.popleft())
-                puts |= {put.key: put for put in (layout.put_run(run, queue) for run in runs)}
+                for run in runs:
+                    put = layout.put_run(run, queue)
+                    puts[put.key] = put
                 if queue == layout.job_history(runs[0].job):
                     by_job[runs[0].job] = runs
             yield [Write([*puts.values()])], by_job
@@ -91,7 +95,7 @@ class Recorder:
                 break
         # In a call of their own, or nodes that write at once would not see each other's rows.
         # After a burst of many jobs, the histories that have grown least are trimmed later.
-        if grown := self._untrimmed.most_common(trims):
+        if grown := nlargest(trims, self._untrimmed.items(), key=itemgetter(1)):
             for queue, _ in grown:
                 del self._untrimmed[queue]
             yield [Trim(queue, keep=HISTORY, limit=n + 5 * HISTORY) for queue, n in grown], {}
@@ -100,22 +104,20 @@ class Recorder:
         pending = self._pending.pop(queue)
         self._size -= sum(map(_size_of, pending))
         self._untrimmed[queue] += len(pending)
-        return [*map(_as_entry, pending)]
+        return [*map(as_entry, pending)]
 
-    def _add(self, queue: str, record: _Fields, outcome: str, now: int) -> None:
+    def _add(self, queue: str, record: Fields, now: int) -> None:
         self.added += 1
         minute = now // _MINUTE
-        self._counts[minute, outcome] += 1
+        self._counts[minute, record[_OUTCOME]] += 1
         if minute < self._counts_from:
             self._counts_from = minute
         if self._size >= MAX_PENDING:
             return self._drop()
-        if (pending := self._pending.get(queue)) is None:
-            pending = self._pending[queue] = deque()
-        pending.append(record)
+        (pending := self._pending.setdefault(queue, [])).append(record)
         self._size += _size_of(record)
         if len(pending) > HISTORY:  # the store would not keep it either
-            self._size -= _size_of(pending.popleft())
+            self._size -= _size_of(pending.pop(0))
             if self.store_is_down:
                 self._drop()
         self._on_record(self._size > MAX_PENDING // 4)
@@ -145,13 +147,13 @@ class Recorder:
         ]
 
 
-def _as_entry(fields: _Fields) -> RunEntry:
-    run = RunEntry(*fields)
-    if type(fields) is RunEntry:
-        return run
-    return RunEntry(layout.run_id(fields[0], run.job, run.node), *fields[1:])
+def as_entry(fields: Fields) -> RunEntry:
+    if isinstance(fields, RunEntry):
+        return fields
+    run_id = layout.run_id(fields[0], fields[_JOB], fields[_NODE])
+    return tuple.__new__(RunEntry, (run_id, *fields[1:], False))  # twice as quick as RunEntry(...)
 
 
-def _size_of(record: _Fields) -> int:
+def _size_of(record: Fields) -> int:
     error = record[_ERROR]
     return 1 + len(error[2]) // 1000 if error else 1

@@ -1,7 +1,6 @@
 """What a server's backend must do, and the little that they all share."""
 
 import hashlib
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,8 +9,6 @@ from urllib.parse import quote
 
 from anytick._stores.rows.operations import Operation
 from anytick._stores.rows.store import Answer
-
-to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 class Backend(ABC):

@@ -30,6 +30,8 @@ def open_rows(
     identifier(namespace, "namespace")
     extra = _extra_for(target)
     with needs_extra(extra, "this store"):
+        import msgspec  # noqa: F401  # the rows import it later, where its lack would be a riddle
+
         if extra == "store":
             from anytick._stores.rows.memory import MemoryRows
 

@@ -116,15 +116,20 @@ class Write(Operation[Written]):
         if len(changes) > 1 and len({change.key for change in changes}) < len(changes):
             raise ValueError("a write may change each key only once")
         for change in changes:
-            _check(change.key, "key", MAX_KEY)
             if type(change.expect) is not int or not ANY <= change.expect <= END:
                 raise ValueError(f"expected a version, ABSENT or ANY, got {change.expect!r}")
-            if isinstance(change, Put):
-                _check(change.queue, "queue", MAX_QUEUE)
-                _check(change.body or "", "body", MAX_BODY)
-                _check(change.note or "", "note", MAX_BODY)
-                if type(change.at) is not int or not 0 <= change.at <= END:
-                    raise ValueError(f"a row's time is an int from 0 to {END}, got {change.at!r}")
+            if not isinstance(change, Put):
+                _check(change.key, "key", MAX_KEY)
+                continue
+            key, _, queue, at, body, note, _ = change
+            if type(at) is not int or not 0 <= at <= END:
+                raise ValueError(f"a row's time is an int from 0 to {END}, got {at!r}")
+            text = f"{key}{queue}{body}{note}"  # one look at them all usually tells enough
+            if len(text) > MAX_QUEUE or not text.isascii() or "\0" in text:
+                _check(key, "key", MAX_KEY)
+                _check(queue, "queue", MAX_QUEUE)
+                _check(body or "", "body", MAX_BODY)
+                _check(note or "", "note", MAX_BODY)
 
 
 @dataclass(eq=False)

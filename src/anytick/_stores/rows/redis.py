@@ -12,7 +12,7 @@ from typing import Any
 from anytick._base.errors import LockStoreError
 from anytick._stores.clients import RedisServer
 from anytick._stores.rows import lua
-from anytick._stores.rows.backend import Backend, ServerClock, tag, to_json
+from anytick._stores.rows.backend import Backend, ServerClock, tag
 from anytick._stores.rows.operations import (
     END,
     Count,
@@ -32,6 +32,7 @@ from anytick._stores.rows.operations import (
     Written,
 )
 from anytick._stores.rows.store import Answer
+from anytick._stores.rows.text import to_json
 
 logger = logging.getLogger("anytick")
 

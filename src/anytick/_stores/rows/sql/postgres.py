@@ -4,7 +4,6 @@ So it costs one round trip, and holds no lock while it waits for this node.
 """
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,7 +11,7 @@ from typing import Any
 
 from anytick._base.errors import LockStoreError
 from anytick._stores.engines import Database, execute
-from anytick._stores.rows.backend import ServerClock, after_all, to_json
+from anytick._stores.rows.backend import ServerClock, after_all
 from anytick._stores.rows.operations import (
     ABSENT,
     ANY,
@@ -34,6 +33,7 @@ from anytick._stores.rows.sql.floors import FRONT, Floors, Search
 from anytick._stores.rows.sql.postgres_statements import TIME, Query
 from anytick._stores.rows.sql.table import ROWS
 from anytick._stores.rows.store import Answer
+from anytick._stores.rows.text import decode, to_json
 
 _NOT_PREPARED = "26000"
 _NO_TRANSACTION = "25P01"
@@ -86,7 +86,7 @@ class PostgresBackend(SqlBackend):
                 message.append(_keep(query, setting))
         message.append(f"SELECT array_to_string(ARRAY[{','.join(answers)}], ',')")
         text = _despite_races(lambda: self._send(";".join(message), preparations))[0][0]
-        now, *found = json.loads(f"[{text}]")
+        now, *found = decode(f"[{text}]")
         self._clock.saw(now)
         return now, self._results(todo, found, now, floors)
 
@@ -111,7 +111,7 @@ class PostgresBackend(SqlBackend):
                 return None
             raise
         now = (found or run(f"SELECT {TIME}"))[0][0]
-        return now, self._results(todo, [json.loads(text) for _, text in found], now, {})
+        return now, self._results(todo, [decode(text) for _, text in found], now, {})
 
     def _send(self, message: str, preparations: dict[str, str]) -> list[Any]:
         """Behind a pooler any session may get the message, so each one is asked what it lacks."""

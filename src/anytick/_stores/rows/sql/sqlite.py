@@ -4,7 +4,6 @@ Rows go in and out as one JSON text. Python lets go of the GIL for each row that
 and beside a busy event loop it could wait 5 ms to get it back each time.
 """
 
-import json
 import os
 import threading
 import time
@@ -19,7 +18,6 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 
 from anytick._base.errors import LockStoreError
 from anytick._stores.engines import Database
-from anytick._stores.rows.backend import to_json
 from anytick._stores.rows.operations import Operation, Row
 from anytick._stores.rows.sql.base import Run, by_key, savepoint
 from anytick._stores.rows.sql.stepwise import (
@@ -31,6 +29,7 @@ from anytick._stores.rows.sql.stepwise import (
 )
 from anytick._stores.rows.sql.table import ROWS, TABLE
 from anytick._stores.rows.store import Answer
+from anytick._stores.rows.text import decode, to_json
 
 _NAMED = "name IN (SELECT value FROM json_each(?))"
 _LOCK = f"SELECT json_group_object(name, json_array(version, stamp)) FROM {ROWS} WHERE {_NAMED}"
@@ -110,7 +109,7 @@ class SqliteBackend(StepwiseBackend):
 
     def _select(self, run: Run, columns: str, query: str, *parameters: str) -> list[Any]:
         statement = f"SELECT json_group_array(json_array({columns})) FROM ({query})"
-        return list(json.loads(run(statement, *parameters)[0][0]))
+        return list(decode(run(statement, *parameters)[0][0]))
 
     def _get(self, run: Run, keys: Sequence[str], locked: bool = False) -> list[Row | None]:
         # The driver caches statements, so a long list must not be a part of one.
@@ -118,7 +117,7 @@ class SqliteBackend(StepwiseBackend):
         return by_key(keys, self._select(run, self._columns(), query, names))
 
     def _lock(self, run: Run, names: list[str]) -> dict[str, Sequence[int]]:
-        return dict(json.loads(run(_LOCK, to_json(names))[0][0]))
+        return dict(decode(run(_LOCK, to_json(names))[0][0]))
 
     def _store(self, run: Run, saved: list[Saved], deleted: list[str]) -> None:
         if deleted:
