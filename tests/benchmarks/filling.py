@@ -12,6 +12,7 @@ from anytick._cluster.jobs.layout import JOB, SECOND, queue_of, to_json
 from anytick._cluster.jobs.schedules import dump_schedule
 from anytick._cluster.view import layout
 from anytick._stores.rows import ANY, Put, Write
+from anytick.lowlevel import side_by_side
 
 HANDLERS = [f"handler{number}" for number in range(10)]
 NODES = [f"host{number}:1:00000{number}" for number in range(10)]
@@ -92,8 +93,11 @@ def _heartbeats(repeating, now):
 
 
 async def _write(store, puts):
-    while chunk := [*itertools.islice(puts, 2000)]:
-        await store._link.ask(Write(chunk))
+    async def write():
+        while chunk := [*itertools.islice(puts, 2000)]:
+            await store._link.ask(Write(chunk))
+
+    await side_by_side(write, write)
 
 
 async def one_offs(store, count):

@@ -99,15 +99,17 @@ async def pages(store, repeating):
         # A new one each time, so that the timeline has no forecast to use again.
         transport = httpx.ASGITransport(dashboard(store, authorize=lambda request: True))
         async with httpx.AsyncClient(transport=transport, base_url="http://dashboard") as client:
+            start = time.perf_counter()
             response = await client.get(path.format(run=run.id))
         assert response.status_code == (404 if "unknown" in title else 200), title
+        return 1000 * (time.perf_counter() - start)
 
     figures, [run] = {}, await store.runs(outcome="failed", limit=1)
     for title, path in PAGES.items():  # noqa: B007
         if "overdue" in title:
             await filling.repeating(store, repeating, overdue=True)
         await filling.nodes(store, repeating)
-        times = [await median_ms(get, 1) for _ in range(7)]
+        times = [await get() for _ in range(7)]
         figures[title] = [statistics.median(times), max(times)]
     return figures
 

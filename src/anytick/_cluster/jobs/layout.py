@@ -48,6 +48,14 @@ def from_json(text: str) -> dict[str, Any]:
     return data if type(data) is dict else {}
 
 
+def schedule_in(data: Any) -> AnySchedule | None:
+    """`None` if this release cannot read it."""
+    try:
+        return load_schedule(data)
+    except Exception:
+        return None
+
+
 def queue_of(stage: str, kind: str, handler: str) -> str:
     return f"{stage}:{kind}:{handler}"
 
@@ -88,10 +96,7 @@ class Entry:
         """`None` if this release cannot read it."""
         if "schedule" not in self.spec:
             return NOW if self.spec else None
-        try:
-            return load_schedule(self.spec["schedule"])
-        except Exception:
-            return None
+        return schedule_in(self.spec["schedule"])
 
     @property
     def is_active(self) -> bool:

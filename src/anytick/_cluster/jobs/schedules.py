@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from anytick._stores.rows.text import to_json
 from anytick.schedules import (
     After,
     AnySchedule,
@@ -52,10 +53,10 @@ def dump_schedule(schedule: AnySchedule) -> dict[str, Any]:
 
 def load_schedule(data: dict[str, Any]) -> AnySchedule:
     """The reverse of `dump_schedule`. It raises if this release cannot read the data."""
-    return _load_text(json.dumps(data))
+    return _load_text(to_json(data))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _load_text(text: str) -> AnySchedule:
     data = json.loads(text)
     cls = _KINDS[data.pop("kind")][0]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
@@ -72,15 +73,14 @@ async def activity(link: Link, span: float, step: float) -> list[Activity]:
     last = link.now() // width
     steps = range(last - round(span / step) + 1, last + 1)
     counts = {index: defaultdict[RunOutcome, int](int) for index in steps}
-    after = None
-    start = steps.start * width // HOUR * HOUR
-    while rows := await link.ask(Scan(layout.ACTIVITY, start=start, after=after, limit=500)):
+    hours = await reading.whole(link, layout.ACTIVITY, start=steps.start * width // HOUR * HOUR)
+    for hour, rows in groupby(hours, attrgetter("at")):  # each node has a row
+        by_minute = {str(n): counts.get((hour + n * _MINUTE) // width) for n in range(60)}
         for row in rows:
             for minute, outcomes in from_json(row.body).items():
-                if (index := (row.at + int(minute) * _MINUTE) // width) in counts:
-                    for outcome, count in outcomes.items():
-                        counts[index][outcome] += count
-        after = rows[-1].at, rows[-1].key
+                if (step_counts := by_minute.get(minute)) is not None:
+                    for outcome in outcomes:
+                        step_counts[outcome] += outcomes[outcome]
     return [Activity(moment(index * width / SECOND), dict(counts[index])) for index in steps]
 
 

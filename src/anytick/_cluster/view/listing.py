@@ -3,22 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC
-from functools import cache
-from itertools import chain
-from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from anytick._base.loops import side_by_side
 from anytick._cluster.jobs import layout as jobs
-from anytick._cluster.jobs.layout import CODE, EXTRA, JOB, ONCE, REPEATING, Entry, parts_of
+from anytick._cluster.jobs.layout import CODE, EXTRA, JOB, ONCE, REPEATING, parts_of
 from anytick._cluster.jobs.link import Link
 from anytick._cluster.jobs.snapshot import STATES, StoredJob
 from anytick._cluster.view import history, layout, reading
-from anytick._cluster.view.values import JobCounts, ScheduleGroup
-from anytick._model.cadence import moment
+from anytick._cluster.view.values import JobCounts
 from anytick._stores.rows import Count, Get, Keys, Place, Places, Row
-from anytick.schedules import AnySchedule
 
 MAX_COUNT = 100_000
 _ACTIVE = (jobs.DECLARED, jobs.WAITING, jobs.RUNNING, jobs.PAUSED, jobs.FAILED)
@@ -137,52 +130,6 @@ async def counts(link: Link, limit: int) -> JobCounts:
     return JobCounts(repeating, dict(sorted(one_offs.items())))
 
 
-async def schedule_groups(link: Link, limit: int) -> list[ScheduleGroup]:
-    # Snapshots of all the jobs would take twice as long as this.
-    schedule_in = cache(_repeating_schedule)  # code jobs often have equal bodies
-    groups: dict[tuple[str, int], list[tuple[int, Row]]] = defaultdict(list)
-    for at, row in await _soonest(link, limit):
-        if text := schedule_in(row.body):
-            jitter = Entry(row).number("jitter") if row.note else 0
-            groups[text, (at - jitter) // jobs.SECOND].append((at, row))
-    found = []
-    schedules: dict[str, AnySchedule | None] = {}
-    for (text, _), members in groups.items():
-        at, row = min(members)
-        schedule = schedules[text] = schedules.get(text) or Entry(row).schedule
-        first = moment(at / jobs.SECOND, getattr(schedule, "zone", UTC))
-        names = sorted(row.key[len(JOB) :] for _, row in members)
-        found.append(ScheduleGroup(schedule, first, len(names), tuple(names[:5])))
-    return sorted(found, key=lambda group: group.next_fire_time)
-
-
-async def _soonest(link: Link, limit: int) -> list[tuple[int, Row]]:
-    """The next times and the rows of the code jobs and repeating jobs that are due first."""
-
-    async def stored() -> list[tuple[int, Row]]:
-        rows: list[Row] = []
-        for queue in await reading.queues(link, (jobs.WAITING,), (REPEATING,)):
-            end = rows[-1].at if len(rows) == limit else jobs.NEVER - 1
-            rows += await reading.whole(link, queue, end=end, most=limit)
-            rows = sorted(rows, key=attrgetter("at"))[:limit]
-        return [(row.at, row) for row in rows]
-
-    async def in_code() -> list[tuple[int, Row]]:
-        times = await reading.code_times(link, jobs.NEVER - 1, limit)
-        rows = await link.ask(Get([JOB + name for name in times]))
-        pairs = zip(times.values(), rows, strict=True)
-        return [(at, row) for at, row in pairs if row and row.queue == layout.CODE_JOBS]
-
-    # The store works on one's call while this process parses the other's.
-    return sorted(chain(*await side_by_side(stored, in_code)), key=itemgetter(0))[:limit]
-
-
-def _repeating_schedule(body: str) -> str | None:
-    spec = jobs.from_json(body)
-    schedule = spec.get("schedule") or spec.get("text")
-    return jobs.to_json(schedule) if spec.get("repeating", True) else None
-
-
 async def _queues(link: Link, wanted: Filter) -> list[str]:
     stages = [*_ACTIVE, *jobs.FINISHED]
     if wanted.state is not None:
@@ -195,7 +142,7 @@ async def _queues(link: Link, wanted: Filter) -> list[str]:
 
 async def _read(link: Link, spots: list[_Spot]) -> list[Row]:
     """Read the rows. One that has moved since keeps its spot, which is its place in the list."""
-    rows = await link.ask(Get([key for _, key, _ in spots])) if spots else []
+    rows = await reading.rows(link, [key for _, key, _ in spots])
     return [
         row if (row.at, row.queue) == (at, queue) else row._replace(at=at, queue=queue)
         for (at, _, queue), row in zip(spots, rows, strict=True)

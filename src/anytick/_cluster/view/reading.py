@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from anytick._base.errors import UnknownJob
+from anytick._base.loops import side_by_side
 from anytick._base.values import no_such_job
 from anytick._cluster.jobs import layout as jobs
 from anytick._cluster.jobs.layout import NEVER, from_json
@@ -17,26 +18,42 @@ from anytick._stores.rows import Get, Keys, Operation, Place, Places, Queues, Ro
 PAGE = 1000
 
 
-async def whole(link: Link, queue: str, *, end: int = NEVER, most: int = NEVER) -> list[Row]:
+async def whole(
+    link: Link, queue: str, *, start: int = 0, end: int = NEVER, most: int = NEVER
+) -> list[Row]:
     """Read a queue page by page."""
-    return await _pages(link, partial(Scan, queue, end=end), attrgetter("at", "key"), most)
+    scan = partial(Scan, queue, start=start, end=end)
+    return await _pages(link, scan, attrgetter("at", "key"), most, PAGE)
 
 
 async def places(link: Link, queue: str, *, end: int = NEVER, most: int = NEVER) -> list[Place]:
     """As `whole`, but only where the rows stand."""
-    return await _pages(link, partial(Places, queue, end=end), lambda place: place, most)
+    return await _pages(link, partial(Places, queue, end=end), lambda place: place, most, 5 * PAGE)
 
 
 async def _pages[T](
-    link: Link, page: Callable[..., Operation[list[T]]], place: Callable[[T], Place], most: int
+    link: Link,
+    page: Callable[..., Operation[list[T]]],
+    place: Callable[[T], Place],
+    most: int,
+    size: int,
 ) -> list[T]:
     found: list[T] = []
-    while limit := min(PAGE, most - len(found)):
+    while limit := min(size, most - len(found)):
         more = await link.ask(page(after=place(found[-1]) if found else None, limit=limit))
         found += more
         if len(more) < limit:
             break
     return found
+
+
+async def rows(link: Link, keys: Sequence[str]) -> list[Row | None]:
+    """Read many rows in two calls, so that the store works on one while this parses the other."""
+    if len(keys) < PAGE:
+        return await link.ask(Get(keys)) if keys else []
+    halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
+    first, second = await side_by_side(*(partial(link.ask, Get(half)) for half in halves))
+    return [*first, *second]
 
 
 async def queues(link: Link, stages: Sequence[str], kinds: Sequence[str]) -> dict[str, int]:
