@@ -32,6 +32,7 @@ from workloads import WORKLOADS
 HERE = Path(__file__).parent
 PEERS = ("APScheduler 3", "APScheduler 4", "aiocron")
 RELEASE = "0.1.0"
+UNRECORDED, RECORDED = "`store=`, recording nothing", "`store=`"
 SLOW = ("procrastinate", "pydocket")  # once is enough to show that these are not the fastest
 APSCHEDULER_4 = ("apscheduler[sqlalchemy,asyncpg]==4.0.0a6", "sqlalchemy[asyncio]", "sniffio")
 QUEUES = ("pgqueuer[asyncpg]", "procrastinate", "pydocket", "huey", "apscheduler<4", "sqlalchemy")
@@ -149,8 +150,9 @@ def locks(options):
         with servers.SERVERS[kind]() as server:
             row = rows[kind] = {}
             both = ["anytick", RELEASE]
-            alone = cells([*both, "anytick, store"], 1, repeat=2 * options.repeat)
-            row["1 node"], row[f"1 node, {RELEASE}"], row["1 node, with `store=`"] = alone
+            stored = ["anytick, store, unrecorded", "anytick, store"]
+            alone = cells([*both, *stored], 1, repeat=2 * options.repeat)
+            row |= zip(("1 node", f"1 node, {RELEASE}", UNRECORDED, RECORDED), alone, strict=True)
             [row["3 nodes"]] = cells(["anytick"], 3)
             many = cells(both, 10, repeat=2 * options.repeat)
             row["10 nodes"], row[f"10 nodes, {RELEASE}"] = many
@@ -165,11 +167,11 @@ def locks(options):
         for kind, row in rows.items():
             middles = {name: unit * statistics.median(row[name][figure]) for name in row}
             line(kind, *(number(middles.get(column)) for column in columns))
-    compared = ("1 node", "10 nodes")
-    heading(f"Runs a second, anytick / {RELEASE}", *compared)
+    heading("Runs a second", f"1 node / {RELEASE}", f"10 nodes / {RELEASE}", "recording / not")
+    pairs = [(name, f"{name}, {RELEASE}") for name in ("1 node", "10 nodes")]
     for kind, row in rows.items():
         took = {name: statistics.median(row[name][0]) for name in row}
-        line(kind, *(ratio(took[f"{name}, {RELEASE}"], took[name]) for name in compared))
+        line(kind, *(ratio(took[b], took[a]) for a, b in [*pairs, (RECORDED, UNRECORDED)]))
     print(f"\nSlowest start on 10 nodes: {max(max(r['10 nodes'][0]) for r in rows.values()):.3f} s")
 
 

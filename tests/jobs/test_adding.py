@@ -51,6 +51,10 @@ class Login(BaseModel):
     password: SecretStr
 
 
+class Limit(BaseModel, ser_json_inf_nan="constants"):
+    most: float
+
+
 def echo_of(hint):
     def echo(value):
         return value
@@ -91,6 +95,7 @@ async def test_arguments_and_results_arrive_as_they_were_sent(store, hint, value
         (Any, object(), "would not come back"),
         (float, math.nan, "JSON has no nan"),
         (list[float], [math.inf], "does not fit"),
+        (Limit, Limit(most=math.inf), "cannot be written as JSON"),
         (int, "seven", "does not fit the hint int"),
         (int, "7", "would not come back equal"),
         (str, "\ud800", "lone surrogate"),
@@ -104,6 +109,14 @@ async def test_an_argument_that_would_change_is_refused_by_name(store, hint, val
         await store.submit(echo_of(hint), value)
     assert "hunter2" not in str(caught.value)
     assert await store.jobs() == []
+
+
+async def test_subclasses_of_text_and_numbers_are_stored_as_plain_ones(store, rec):
+    text, number = type("Text", (str,), {}), type("Number", (float,), {})
+    schedule = SolarSchedule(text("noon"), number(52.5), number(13.4))
+    await store.add(handler_of(rec), name=text("x"), schedule=schedule, labels=[text("a")])
+    job = await store.get("x")
+    assert (job.schedule, job.labels) == (SolarSchedule("noon", 52.5, 13.4), {"a"})
 
 
 async def test_bad_calls_are_refused_and_store_nothing(store, rec):

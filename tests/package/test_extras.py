@@ -32,6 +32,7 @@ def test_the_core_loads_no_extra():
         ("sqlalchemy", "anytick.locks.as_provider('postgres://127.0.0.1/app')", "postgres"),
         ("psycopg", "anytick.locks.PostgresAdvisoryLock('postgresql://127.0.0.1/a')", "postgres"),
         ("pymysql", "anytick.locks.as_provider('mariadb://127.0.0.1/app')", "mysql"),
+        ("msgspec", "anytick.open_store('memory')", "store"),
         ("pydantic_settings", "import anytick.settings", "settings"),
         ("starlette", "import anytick.asgi", "asgi"),
         ("opentelemetry", "import anytick.otel", "otel"),

@@ -3,6 +3,7 @@ import os
 import re
 import uuid
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -14,7 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import servers
 from anytick import After, AnytickError, LeaseExpired, LockStoreError, open_scheduler
-from anytick.locks import LeaseLock, PostgresAdvisoryLock, RedisDistributedLock, Step
+from anytick.locks import LeaseLock, PostgresAdvisoryLock, Record, RedisDistributedLock, Step
 from anytick.testing import PROVIDER_CHECKS
 from helpers import eventually, free_port, logged, noop, wait_until
 from servers import PASSWORD
@@ -80,6 +81,22 @@ async def test_thousands_of_leases_at_once(store):
             group.start_soon(take, str(n))
     assert len(leases) == 1000
     assert all(leases)
+
+
+async def test_a_group_is_written_whole_and_only_if_all_is_as_it_was_read(store):
+    a, b, c, new = "a", "b'\\\"\x01😀", "c", Record("", "😀'\\", 1, 2, 3, 4, 2**52)
+    async with store.provider() as locks:
+        backend = locks._backend
+        now, server, _ = backend.read([a])
+        first = [[(a, "", new), (b, "", None)], [(c, "", new)]]
+        assert backend.write(first, now - 1, server) == [0, 1]
+        assert backend.write(first, 2**52, "another server") == [0, 1]
+        assert await locks.records() == {}
+        assert backend.write(first, 2**52, server) == []
+        [text] = backend.read([c])[2]
+        second = [[(c, text, replace(new, last=5))], [(b, "", new), (a, "", None)]]
+        assert backend.write(second, 2**52, server) == [1]
+        assert await locks.records() == {a: new, c: replace(new, last=5)}
 
 
 @on("redis", "sqlite", "postgres", "mariadb")
