@@ -42,8 +42,11 @@ def _history(repeating, runs, now):
     for handler in HANDLERS:
         for run in runs_of(f"ended:{handler}", handler, layout.HISTORY, now):
             yield layout.put_run(run, layout.handler_history(handler))
-    for number in range(repeating):
-        for run in runs_of(f"job:{number}", None, runs if number % 100 else layout.HISTORY, now):
+    # In this order each write meets few pages of either index, which fills much more quickly.
+    numbers = sorted(range(repeating), key=lambda number: layout.digest(f"job:{number}"))
+    for some in itertools.batched(numbers, 100, strict=False):
+        each = [runs_of(f"job:{n}", None, runs if n % 100 else layout.HISTORY, now) for n in some]
+        for run in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each))):
             yield layout.put_run(run, layout.job_history(run.job))
 
 

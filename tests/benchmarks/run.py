@@ -234,6 +234,8 @@ def large(options):
         with servers.SERVERS[kind]() as server:
             command = [HERE / "large.py", server.url, str(options.scale), str(options.history)]
             found[kind] = figures = json.loads(subprocess.check_output([sys.executable, *command]))
+            if kind == "redis":
+                server.kill()  # saving it all would take minutes
         figures["both"] = {key: (ms, figures["large"][key]) for key, ms in figures["empty"].items()}
 
     def pair(both):
@@ -268,7 +270,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
-    parser.add_argument("--history", type=int, default=20, help="runs of most jobs; up to 1000")
+    parser.add_argument("--history", type=int, default=1000, help="runs of most jobs")
     chosen = parser.parse_args()
     print(f"Python {platform.python_version()} on {platform.platform()}")
     for part in chosen.parts:

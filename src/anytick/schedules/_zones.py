@@ -34,8 +34,6 @@ type WallSearch = Callable[[int], int | None]
 """Gives the first matching wall time after another, or `None` if there is no more."""
 type _Change = tuple[int, int, int]
 
-_latest_change: tuple[int, tzinfo, _Change] = (0, UTC, (FIRST, 0, 0))
-
 
 def as_zone(zone: str | tzinfo | None) -> tzinfo:
     """Return the zone for an IANA name, in any case, for "local" or a `tzinfo`. `None` is UTC."""
@@ -154,20 +152,20 @@ def change_near(instant: int, zone: tzinfo) -> _Change:
 
     If there is none, the offsets are equal and the instant is long past.
     """
-    global _latest_change
-    asked, of, change = _latest_change
-    if asked != instant or of is not zone:  # jobs that are added or fire together ask the same
-        _latest_change = instant, zone, (change := _find_change(instant, zone))
-    return change
+    find = _find_change if type(zone).__hash__ is None else _known_change
+    return find(instant - instant % 3600, zone)
 
 
-def _find_change(instant: int, zone: tzinfo) -> _Change:
-    low, high = instant - _NEAR, instant + _NEAR
+def _find_change(hour: int, zone: tzinfo) -> _Change:
+    low, high = hour - _NEAR, hour + 3600 + _NEAR
     old, new = offset_at(low, zone), offset_at(high, zone)
     if old == new:
         return FIRST, old, new
     steps = bisect_left(range(low, high), True, key=lambda probe: offset_at(probe, zone) != old)
     return low + steps, old, new
+
+
+_known_change = lru_cache(maxsize=4096)(_find_change)
 
 
 def _place(wall: int, change: _Change, fold: int = 0) -> int | None:
