@@ -8,7 +8,7 @@ from anytick._base.values import Duration, count, hint, identifier, seconds
 from anytick._cluster.jobs.layout import CODE, JOB, SECOND, parts_of
 from anytick._cluster.jobs.link import Link
 from anytick._cluster.jobs.snapshot import JobState, StoredJob
-from anytick._cluster.view import history, listing, problems, reading, upcoming
+from anytick._cluster.view import history, listing, problems, reading
 from anytick._cluster.view.member import Member
 from anytick._cluster.view.values import (
     Activity,
@@ -23,6 +23,7 @@ from anytick._model.cadence import moment
 from anytick._model.job import Job
 from anytick._model.options import check_flag
 from anytick._stores.rows import Get
+lazy from anytick._cluster.view.upcoming import schedule_groups
 
 JobRef = StoredJob[Any] | Job | str
 
@@ -154,7 +155,7 @@ class Reading:
     async def schedule_groups(self, limit: int = MAX_PAGE) -> list[ScheduleGroup]:
         """The repeating jobs that wait for a tick, grouped by times; about `limit`, the soonest."""
         await self._catch_up()
-        return await upcoming.schedule_groups(self._link, count(limit, "limit"))
+        return await schedule_groups(self._link, count(limit, "limit"))
 
     async def _name(self, job: JobRef | None) -> str:
         """A job's name, once the store knows the code jobs of this process."""

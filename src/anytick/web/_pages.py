@@ -60,12 +60,15 @@ async def overview(visit: Visit) -> Response:
     nodes = await store.nodes()
     if not nodes and not await store.jobs(limit=1):
         return await visit.show("empty.html")
-    problems = await store.problems()
-    steps = await store.activity(*_SPANS[span or "day"])
-    if span is None and not any(step.outcomes for step in steps[:-2]):
-        span, steps = "hour", await store.activity(*_SPANS["hour"])  # the cluster is new
     alive = [node for node in nodes if node.alive]
     runs = [run for node in alive for run in node.runs]
+    problems, steps, upcoming = await side_by_side(
+        store.problems,
+        partial(store.activity, *_SPANS[span or "day"]),
+        partial(_upcoming, visit, {run.job for run in runs}),
+    )
+    if span is None and not any(step.outcomes for step in steps[:-2]):
+        span, steps = "hour", await store.activity(*_SPANS["hour"])  # the cluster is new
     first = int(skip) if int(skip) < len(problems) else 0
     return await visit.show(
         "overview.html",
@@ -77,7 +80,7 @@ async def overview(visit: Visit) -> Response:
         totals=sum((Counter(step.outcomes) for step in steps), Counter()),
         chart=_charts.activity(steps, visit.zone),
         running=heapq.nsmallest(_FEW, runs, key=lambda run: run.started),
-        upcoming=await _upcoming(visit, {run.job for run in runs}),
+        upcoming=upcoming,
     )
 
 

@@ -1,7 +1,7 @@
 """What a person should look at."""
 
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 
 from anytick._base.loops import side_by_side
 from anytick._cluster.jobs import layout as jobs
@@ -27,7 +27,7 @@ async def problems(link: Link) -> list[Problem]:
         readings += [partial(late, link, nodes, now) for late in (_late_in_store, _late_in_code)]
     found = [problem for some in await side_by_side(*readings) for problem in some]
     for run in (run for node in nodes for run in node.runs() if run.stuck):
-        detail = f"its run on {run.node} has been going for {_span(run.duration * SECOND)}"
+        detail = f"its run on {run.node} has been going for {_span(int(run.duration))}"
         found.append(Problem(run.job, "stuck", detail, run.id, run.handler))
     return sorted(found, key=lambda problem: (_ORDER.index(problem.kind), problem.job))
 
@@ -99,7 +99,7 @@ async def _samples(link: Link, queues: list[str], end: int) -> list[tuple[Entry,
 def _late(
     name: str, by: int, has_node: bool, handler: str | None = None, count: int = 1
 ) -> Problem:
-    detail = f"it is {_span(by)} overdue"
+    detail = f"it is {_span(by // SECOND)} overdue"
     if not has_node:
         detail += f", and no live node has {handler or 'it'}"
     kind = "overdue" if has_node else "no_node"
@@ -110,5 +110,6 @@ def _others(handler: str | None, count: int) -> str:
     return f"; so too {count - 1:,} more of {handler}" if count > 1 else ""
 
 
-def _span(micros: float) -> str:
-    return str(timedelta(seconds=micros // SECOND))
+@lru_cache(maxsize=1024)  # when nodes are down, thousands of jobs are late by a few spans
+def _span(seconds: int) -> str:
+    return str(timedelta(seconds=seconds))

@@ -5,31 +5,44 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC
 from itertools import batched, chain
 
+import msgspec
+
 from anytick._base.loops import side_by_side
 from anytick._cluster.jobs import layout as jobs
-from anytick._cluster.jobs.layout import JOB, NEVER, SECOND, Entry, from_json, to_json
+from anytick._cluster.jobs.layout import JOB, NEVER, SECOND, Entry, from_json
 from anytick._cluster.jobs.link import Link
 from anytick._cluster.view import layout, reading
 from anytick._cluster.view.values import ScheduleGroup
 from anytick._model.cadence import moment
 from anytick._stores.rows import Get, Row
 
-type _Next = tuple[int, str, str, int]
-"""A job's next time, its name, its schedule as JSON, and the second of its tick without jitter.
+type _Next = tuple[int, str, bytes, int]
+"""A job's next time, its name, its schedule, and the second of its tick without jitter.
 
 Keeping the rows instead, or snapshots, would take twice as long.
 """
 
 
+class _Spec(msgspec.Struct):
+    """What matters here of a job's body. The rest of it is not parsed."""
+
+    schedule: msgspec.Raw = msgspec.Raw(b"null")
+    text: str = ""
+    repeating: bool = True
+
+
+_parse_spec = msgspec.json.Decoder(_Spec).decode
+
+
 async def schedule_groups(link: Link, limit: int) -> list[ScheduleGroup]:
     # The store works on one's call while this process parses the other's.
     found = await side_by_side(lambda: _stored(link, limit), lambda: _in_code(link, limit))
-    members = defaultdict[tuple[str, int], list[_Next]](list)
+    members = defaultdict[tuple[bytes, int], list[_Next]](list)
     for job in sorted(chain(*found))[:limit]:
         members[job[2:]].append(job)
     groups = []
     for (text, _), alike in members.items():
-        schedule = jobs.schedule_in(from_json(text))
+        schedule = jobs.schedule_in(from_json(text.decode()))
         first = moment(alike[0][0] / SECOND, getattr(schedule, "zone", UTC))
         names = sorted([job[1] for job in alike])
         groups.append(ScheduleGroup(schedule, first, len(names), tuple(names[:5])))
@@ -56,8 +69,13 @@ async def _in_code(link: Link, limit: int) -> list[_Next]:
 
 def _parse(rows: Iterable[tuple[int, Row]]) -> Iterator[_Next]:
     for at, row in rows:
-        spec = from_json(row.body)
-        if spec.get("repeating", True):
+        try:
+            spec = _parse_spec(row.body)
+        except ValueError, RecursionError:
+            spec = _Spec()
+        if spec.repeating:
             jitter = Entry(row).number("jitter") if row.note else 0
-            schedule = to_json(spec.get("schedule") or spec.get("text"))
+            schedule = bytes(spec.schedule)
+            if schedule == b"null":  # one of the application's own is known only by its words
+                schedule = spec.text.encode()
             yield at, row.key[len(JOB) :], schedule, (at - jitter) // SECOND
