@@ -254,6 +254,7 @@ class Player:
                 Take(queue, pick(self.QUEUES), limit, 2 * HOUR),
                 Trim(queue, before=pick([0, 0, 2, END]), keep=pick([None, 0, 1, 2]), limit=limit),
                 Get(sample(self.KEYS, pick(range(4)))),
+                Get(self.KEYS, pick(HOSTILE)),
                 Scan(queue, after=place, **span, **page),
                 Places(queue, after=place, limit=limit, reverse=page["reverse"], **span),
                 Keys(pick(["", key]), after=pick([None, pick(self.KEYS)]), **page),

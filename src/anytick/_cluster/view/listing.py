@@ -83,10 +83,9 @@ class Reader:
         else:
             spots = await self._by_time()
         self.is_done = len(spots) < self._size
-        rows = await _read(self._link, [spot for spot in spots if wanted.has_key(spot[1])])
-        # A look at the text spares parsing most of them.
-        label = jobs.to_json(wanted.label) if wanted.label else ""
-        return [row for row in rows if label in row.body]
+        spots = [spot for spot in spots if wanted.has_key(spot[1])]
+        # A look at the text spares fetching most of them.
+        return await _read(self._link, spots, jobs.to_json(wanted.label) if wanted.label else "")
 
     async def _by_time(self) -> list[_Spot]:
         link, size, scanned = self._link, self._size, self._scanned
@@ -140,9 +139,9 @@ async def _queues(link: Link, wanted: Filter) -> list[str]:
     return [queue for queue in found if wanted.handler in (None, parts_of(queue)[2])]
 
 
-async def _read(link: Link, spots: list[_Spot]) -> list[Row]:
+async def _read(link: Link, spots: list[_Spot], containing: str) -> list[Row]:
     """Read the rows. One that has moved since keeps its spot, which is its place in the list."""
-    rows = await reading.rows(link, [key for _, key, _ in spots])
+    rows = await link.ask(Get([key for _, key, _ in spots], containing)) if spots else []
     return [
         row if (row.at, row.queue) == (at, queue) else row._replace(at=at, queue=queue)
         for (at, _, queue), row in zip(spots, rows, strict=True)

@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from anytick._base.errors import UnknownJob
-from anytick._base.loops import side_by_side
 from anytick._base.values import no_such_job
 from anytick._cluster.jobs import layout as jobs
 from anytick._cluster.jobs.layout import NEVER, from_json
@@ -47,18 +46,10 @@ async def _pages[T](
     return found
 
 
-async def rows(link: Link, keys: Sequence[str]) -> list[Row | None]:
-    """Read many rows in two calls, so that the store works on one while this parses the other."""
-    if len(keys) < PAGE:
-        return await link.ask(Get(keys)) if keys else []
-    halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-    first, second = await side_by_side(*(partial(link.ask, Get(half)) for half in halves))
-    return [*first, *second]
-
-
 async def queues(link: Link, stages: Sequence[str], kinds: Sequence[str]) -> dict[str, int]:
     """The jobs' queues of these stages and kinds that hold a row, each with its first time."""
-    asked = [Queues(f"{stage}:") for stage in stages]
+    only = f"{kinds[0]}:" if len(kinds) == 1 else ""
+    asked = [Queues(f"{stage}:{only}") for stage in stages]
     await link.call(asked)
     found = {queue: at for each in asked for queue, at in each.result.items()}
     return {queue: at for queue, at in found.items() if jobs.parts_of(queue)[1] in kinds}

@@ -170,7 +170,13 @@ function run.Trim(queue, before, keep, limit)
 end
 """,
     "Get": """
-function run.Get(keys) say_rows(keys, true) end
+function run.Get(keys, text)
+  local found = {}
+  for i, body in ipairs(text == '' and {} or bulk('HMGET', BODIES, keys)) do
+    if body and string.find(body, text, 1, true) then found[#found + 1] = keys[i] end
+  end
+  say_rows(text == '' and keys or found, true)
+end
 """,
     "Scan": """
 function run.Scan(command, from, to, limit, queue, bodies)

@@ -63,8 +63,9 @@ class MemoryRows(RowStore):
                 return self._take(operation, now)
             case Trim():
                 return self._trim(operation)
-            case Get(keys):
-                return [*map(self._rows.get, keys)]
+            case Get(keys, text):
+                found = map(self._rows.get, keys)
+                return [row if row and text in row.body else None for row in found]
             case Scan(bodies=bodies):
                 return self._page([key for _, key in self._scan(operation)], bodies)
             case Places():

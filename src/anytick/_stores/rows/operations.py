@@ -178,8 +178,11 @@ class Get(Operation[list[Row | None]]):
     """Read the row of each key."""
 
     keys: Sequence[str]
+    containing: str = ""
+    """A row whose body lacks this text counts as absent, and so is not sent."""
 
     def __post_init__(self) -> None:
+        _check(self.containing, "body", MAX_BODY)
         for key in self.keys:
             _check(key, "key", MAX_KEY)
 

@@ -111,8 +111,8 @@ def _arguments(operation: Operation[Any]) -> Sequence[object]:
             return stamp, repeated, queue, into, _limit(limit), f"{lease:019}", holder
         case Trim(queue, before=before, keep=keep, limit=limit):
             return queue, f"{before:019}", END if keep is None else keep, limit
-        case Get(keys):
-            return [[*keys]]
+        case Get(keys, text):
+            return [[*keys], text]
         case Scan(queue, bodies=bodies):
             return *_page(operation), queue, bool(bodies)
         case Places(queue):

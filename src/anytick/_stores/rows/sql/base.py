@@ -35,6 +35,7 @@ class SqlBackend(Backend):
 
     _by_name = _by_queue = ROWS
     """The table, with any hint of the index to use."""
+    _find = "instr"
 
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         self.kind = database.dialect
@@ -64,8 +65,9 @@ class SqlBackend(Backend):
     def _source(self, read: Operation[Any]) -> tuple[str, str]:
         """The columns that a read gives, and the query that finds its rows in their order."""
         match read:
-            case Get(keys):
-                return self._columns(), f"SELECT * FROM {self._by_name} WHERE {self._among(keys)}"
+            case Get(keys, text):
+                rows = f"{self._by_name} WHERE {self._among(keys)}{self._containing(text)}"
+                return self._columns(), f"SELECT * FROM {rows}"
             case Scan():
                 return self._columns(read.bodies), self._scan(read)
             case Places():
@@ -81,6 +83,9 @@ class SqlBackend(Backend):
 
     def _among(self, keys: Sequence[str]) -> str:
         return f"name IN ({','.join(map(self._text, keys)) or 'NULL'})"
+
+    def _containing(self, text: str) -> str:
+        return f" AND {self._find}(body, {self._database.literal(text)}) > 0" if text else ""
 
     def _in(self, queue: str) -> str:
         return f"FROM {self._by_queue} WHERE queue = {self._text(queue)}"

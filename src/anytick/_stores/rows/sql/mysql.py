@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from anytick._stores.engines import NOW, Database, execute
@@ -24,6 +25,7 @@ _REPLACE = """ON DUPLICATE KEY UPDATE
     queue = VALUES(queue), at = VALUES(at), version = VALUES(version), stamp = VALUES(stamp),
     note = coalesce(VALUES(note), note), body = coalesce(VALUES(body), body)"""
 _MOST_ITEMS = 900  # MariaDB turns a list of 1,000 into a join, which may lock the whole table
+_MOST_SEARCHES = 100
 _MOST_BYTES = 2**20  # with one row of the largest size, it fits the default max_allowed_packet
 
 
@@ -36,6 +38,7 @@ class MysqlBackend(StepwiseBackend):
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         super().__init__(database, namespace, create_table)
         self.has_timeouts = database.owned and database.engine.driver == "pymysql"
+        self._last_queues: dict[str, dict[str, int]] = {}  # by prefix
 
     def apply(self, operations: Sequence[Operation[Any]], deadline: float) -> Answer:
         if not changes_rows(operations):
@@ -89,13 +92,25 @@ class MysqlBackend(StepwiseBackend):
     def _read(self, run: Run, read: Operation[Any]) -> object:
         if isinstance(read, Places):
             return [(int(at), key) for at, key in _packed(run, *self._source(read))]
-        if not isinstance(read, Queues):
-            return super()._read(run, read)
-        # MySQL would not search the index for a bound that comes from a recursive query.
-        found, last, columns = {}, None, f"{self._queue}, at"
-        while rows := self._select(run, "", self._first_row(columns, read.prefix, last)):
-            found[rows[0][0]], last = rows[0][1], self._text(rows[0][0])
-        return found
+        if isinstance(read, Queues):
+            return self._find_queues(run, read.prefix)
+        return super()._read(run, read)
+
+    def _find_queues(self, run: Run, prefix: str) -> dict[str, int]:
+        """Ask which queue follows each. Those of last time are asked about in one round trip.
+
+        MySQL would not search the index for a bound that comes from a recursive query.
+        """
+        found: dict[str, int] = {}
+        asked, columns = set[str | None](), f"{self._queue}, at"
+        wanted = {None, *self._last_queues.get(prefix, ())}
+        while some := [*islice(wanted - asked, _MOST_SEARCHES)]:
+            searches = (self._first_row(columns, prefix, q and self._text(q)) for q in some)
+            found |= self._select(run, "", f"({') UNION ALL ('.join(searches)})")
+            asked.update(some)
+            wanted.update(found)
+        self._last_queues[prefix] = found = dict(sorted(found.items()))
+        return found.copy()
 
     def _get(self, run: Run, keys: Sequence[str], locked: bool = False) -> list[Row | None]:
         rows = f"SELECT * FROM {self._by_name} WHERE"

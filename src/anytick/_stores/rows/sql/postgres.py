@@ -45,6 +45,7 @@ Step = list[Write] | Operation[Any]
 
 class PostgresBackend(SqlBackend):
     has_timeouts = False
+    _find = "strpos"
 
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         super().__init__(database, namespace, create_table)

@@ -63,7 +63,7 @@ class StepwiseBackend(SqlBackend):
         return results
 
     def _read(self, run: Run, read: Operation[Any]) -> object:
-        if isinstance(read, Get):
+        if isinstance(read, Get) and not read.containing:
             return self._get(run, read.keys)
         return read_result(read, self._select(run, *self._source(read)))
 
