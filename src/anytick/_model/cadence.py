@@ -69,7 +69,7 @@ class Cadence:
         answer: float | None = self.schedule.next_deadline(due, now)
         if answer is None:
             return None
-        if not isinstance(answer, int | float):
+        if not isinstance(answer, (int, float)):
             raise TypeError(f"{self.schedule!r} answered {answer!r}; a deadline is a number")
         if not math.isfinite(answer):
             raise ValueError(f"{self.schedule!r} answered {answer!r}; for never, answer None")

@@ -64,7 +64,7 @@ class Job:
     def schedule(self) -> AnySchedule:
         """What says when its ticks are due."""
         schedule = self._schedule
-        return After(schedule) if isinstance(schedule, int | float) else schedule
+        return After(schedule) if isinstance(schedule, (int, float)) else schedule
 
     @property
     def options(self) -> Options:
