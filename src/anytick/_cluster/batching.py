@@ -54,8 +54,8 @@ class Batcher[Request, Answer]:
         batch.requests.append(request)
         return batch, len(batch.requests) - 1
 
-    async def send_next(self) -> Batch[Request, Answer]:
-        """Send the first batch in the queue, and return it.
+    async def send_next(self) -> None:
+        """Send the first batch in the queue.
 
         An error fails the whole queue, or each batch would wait out the time limit in turn.
         """
@@ -75,7 +75,6 @@ class Batcher[Request, Answer]:
             each.done.set()
             for index, callback in each.callbacks.items():
                 callback(each.answers[index] if each.answers else None, each.sent)
-        return batch
 
     async def ask(self, request: Request) -> Answer:
         """Post a request and wait for its answer. The callers take turns to make the calls."""

@@ -24,7 +24,6 @@ type Nonexistent = Literal["shift", "skip"]
 _MAX_EXCLUDED_YEARS = 50
 _MAX_EXCLUDED_SPELLS = 1000  # each costs a search
 _ONE_DAY = timedelta(days=1)
-_EXCLUSIONS = "with exclusions"
 
 
 class Immutable:
@@ -134,7 +133,7 @@ class CivilBase(Immutable, ABC):
             return []
         bounds = {"from": self.start, "until": self.end}
         words = [f"{word} {bound}" for word, bound in bounds.items() if bound]
-        return words if self.exclude is None else [*words, _EXCLUSIONS]
+        return words if self.exclude is None else [*words, "with exclusions"]
 
     def _next_tick(self, after: int) -> int | None:
         """`next_after` on instants, which spares the scheduler two datetimes a tick."""
@@ -204,10 +203,8 @@ class CivilBase(Immutable, ABC):
         return f"{type(self).__name__}({', '.join(parts)})"
 
     def __str__(self) -> str:
-        words = f"{self._summary()} in {self.zone}"
-        for each in self._filters_in_words():
-            words += f", {each}" if each == _EXCLUSIONS else f" {each}"
-        return words
+        words = " ".join([f"{self._summary()} in {self.zone}", *self._filters_in_words()])
+        return words.replace(" with exclusions", ", with exclusions")
 
 
 def as_datetime(bound: date, what: str) -> datetime:

@@ -1,10 +1,8 @@
 """What a node has still to add to the history. It is bounded, and adding to it never waits."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from heapq import nlargest
-from operator import itemgetter
 from typing import Any
 
 from anytick._base.clock import current_clock
@@ -38,7 +36,7 @@ class Recorder:
         self._on_record = on_record  # told whether it is urgent
         self._pending: dict[str, list[Fields]] = {}
         self._size = 0
-        self._untrimmed = defaultdict[str, int](int)
+        self._untrimmed = Counter[str]()
         self._counts = defaultdict[tuple[int, str], int](int)  # by minute and outcome
         self._counts_from = math.inf  # the first minute whose counts have changed
         self._last_stamp = 0
@@ -95,7 +93,7 @@ class Recorder:
                 break
         # In a call of their own, or nodes that write at once would not see each other's rows.
         # After a burst of many jobs, the histories that have grown least are trimmed later.
-        if grown := nlargest(trims, self._untrimmed.items(), key=itemgetter(1)):
+        if grown := self._untrimmed.most_common(trims):
             for queue, _ in grown:
                 del self._untrimmed[queue]
             yield [Trim(queue, keep=HISTORY, limit=n + 5 * HISTORY) for queue, n in grown], {}

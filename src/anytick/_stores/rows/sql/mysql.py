@@ -38,7 +38,7 @@ class MysqlBackend(StepwiseBackend):
     def __init__(self, database: Database, namespace: str, create_table: bool) -> None:
         super().__init__(database, namespace, create_table)
         self.has_timeouts = database.owned and database.engine.driver == "pymysql"
-        self._last_queues: dict[str, dict[str, int]] = {}  # by prefix
+        self._last_queues: dict[str, list[str]] = {}  # by prefix
 
     def apply(self, operations: Sequence[Operation[Any]], deadline: float) -> Answer:
         if not changes_rows(operations):
@@ -109,8 +109,8 @@ class MysqlBackend(StepwiseBackend):
             found |= self._select(run, "", f"({') UNION ALL ('.join(searches)})")
             asked.update(some)
             wanted.update(found)
-        self._last_queues[prefix] = found = dict(sorted(found.items()))
-        return found.copy()
+        self._last_queues[prefix] = [*found]
+        return dict(sorted(found.items()))
 
     def _get(self, run: Run, keys: Sequence[str], locked: bool = False) -> list[Row | None]:
         rows = f"SELECT * FROM {self._by_name} WHERE"
